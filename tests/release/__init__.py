@@ -1,0 +1,1 @@
+"""Programs written against a release keep working, and what it stored still opens. See README.md."""

@@ -1,0 +1,33 @@
+"""A program written against a release keeps working: nothing in its listing is gone, and no more is required."""
+
+import pytest
+
+from tests.release.sandbox import RELEASES, write_listing
+
+pytestmark = [
+    pytest.mark.xdist_group("release-surface"),
+    pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name),
+]
+
+
+@pytest.fixture(scope="module")
+def today(tmp_path_factory):
+    write_listing(path := tmp_path_factory.mktemp("surface") / "surface.txt")
+    return set(path.read_text().splitlines())
+
+
+@pytest.fixture
+def released(release):
+    return set((release / "surface.txt").read_text().splitlines())
+
+
+def test_all_that_was_released_is_still_there(released, today):
+    # What was required may become optional.
+    gone = sorted(line for line in released - today if not line.startswith("required "))
+    assert not gone, "\n".join(["These were released, and are gone or changed:", *gone])
+
+
+def test_nothing_that_was_released_requires_more(released, today):
+    new = [line.removeprefix("required ") for line in sorted(today - released) if line.startswith("required ")]
+    breaking = [each for each in new if f"callable {each.partition('(')[0]}" in released]
+    assert not breaking, "\n".join(["Existing callers do not pass these, so give each a default:", *breaking])
