@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 
 from airflow.providers.common.compat.sdk import TaskGroup
 
-from airflow_keras_remote.accelerators import parse_accelerator
+from airflow_keras_remote._airflow.arguments import is_template, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID
 from airflow_keras_remote.images.image import Image
-from airflow_keras_remote.jobs.options import check_option
-from airflow_keras_remote.jobs.spec import SlotPool
 from airflow_keras_remote.metrics.gate import Gate, Quarantine, covers
 from airflow_keras_remote.metrics.readers import Reader
 from airflow_keras_remote.metrics.sweep import points
 from airflow_keras_remote.operators import BuildImageOperator, RunAcceleratorJobOperator
-from airflow_keras_remote.operators.arguments import is_template, parameter_names, refuse_unknown
 from airflow_keras_remote.operators.record import RecordOperator, RecordPlan
-from airflow_keras_remote.operators.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
+from airflow_keras_remote.spec.accelerators import parse_accelerator
+from airflow_keras_remote.spec.job_spec import SlotPool
+from airflow_keras_remote.spec.options import check_option
 
 Item = TypeVar("Item")
 

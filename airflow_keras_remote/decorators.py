@@ -7,9 +7,9 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import DecoratedOperator, TaskDecorator, task_decorator_factory
 
-from airflow_keras_remote.jobs.options import OPTIONS
-from airflow_keras_remote.operators.arguments import check_literals, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.arguments import check_literals, parameter_names, refuse_unknown
 from airflow_keras_remote.operators.run import RunAcceleratorJobOperator
+from airflow_keras_remote.spec.options import OPTIONS
 
 
 class _KerasRemoteDecoratedOperator(DecoratedOperator, RunAcceleratorJobOperator):  # type: ignore[misc]

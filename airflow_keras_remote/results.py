@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
-from airflow_keras_remote.hooks.services import AirflowServices
 from airflow_keras_remote.runtime.store import Store
 from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.runtime.values import is_reference, load_reference
@@ -22,7 +22,7 @@ def load_result(result: Any, *, conn_id: str = DEFAULT_CONN_ID) -> Any:
     services = AirflowServices()
 
     def store(uri: str) -> Store:
-        return services.store(KerasRemoteHook(conn_id).place(), uri) if uri.startswith("gs:") else open_store(uri)
+        return services.store(KerasRemoteHook(conn_id).target(), uri) if uri.startswith("gs:") else open_store(uri)
 
     def load(part: Any) -> Any:
         if is_reference(part):

@@ -6,6 +6,8 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import BaseOperator, TaskGroup, XComArg
 
+from airflow_keras_remote._airflow.arguments import parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.operators import (
@@ -15,10 +17,8 @@ from airflow_keras_remote.operators import (
     StreamLogsOperator,
     SubmitAcceleratorJobOperator,
 )
-from airflow_keras_remote.operators.arguments import parameter_names, refuse_unknown
 from airflow_keras_remote.operators.data import Data
 from airflow_keras_remote.operators.following import OUTPUT_URI_KEY
-from airflow_keras_remote.operators.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
 from airflow_keras_remote.sensors import PodsReadySensor
 
 # These may hold a task back, and the job is launched before stream_logs could be.

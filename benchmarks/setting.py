@@ -31,8 +31,8 @@ def google_airflow(cluster, namespace):
         rbac = (REPOSITORY / "docs/rbac.yaml").read_text()
         rbac = rbac.replace("airflow@PROJECT.iam.gserviceaccount.com", google.account)
         cluster.kubectl("apply", "--namespace", namespace, "--filename", "-", input=rbac)
-        place = {"project": google.project, "location": google.location, "cluster": google.cluster_name}
-        yield airflow, google, {"backend": "gke", "storage": f"gs://{google.bucket}", "namespace": namespace, **place}
+        target = {"project": google.project, "location": google.location, "cluster": google.cluster_name}
+        yield airflow, google, {"backend": "gke", "storage": f"gs://{google.bucket}", "namespace": namespace, **target}
 
 
 def seconds_between(start, end):

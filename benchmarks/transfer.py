@@ -32,10 +32,10 @@ def measure(side, uri, file, env):
 
         store = open_store(uri)
     else:
-        from airflow_keras_remote.hooks.services import AirflowServices
-        from airflow_keras_remote.jobs.place import Place
+        from airflow_keras_remote._airflow.services import AirflowServices
+        from airflow_keras_remote.spec.target import Target
 
-        store = AirflowServices().store(Place("gke", uri))
+        store = AirflowServices().store(Target("gke", uri))
     store.exists("artifact")
     before, began = peak_mb(), time.monotonic()
     (store.upload if side == "job" else store.download)("artifact", Path(file))

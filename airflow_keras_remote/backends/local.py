@@ -15,11 +15,11 @@ import psutil
 
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.environments import LOCAL_PREFIX, environment_python
-from airflow_keras_remote.jobs.backend import Backend, Observation, Pod, Workload, WorkloadRefused, for_rehearsal
-from airflow_keras_remote.jobs.runner_zip import runner_zip
-from airflow_keras_remote.jobs.spec import JobSpec
+from airflow_keras_remote.lifecycle.backend import Backend, Observation, Pod, Workload, WorkloadRefused, for_rehearsal
+from airflow_keras_remote.packaging.runner_zip import runner_zip
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS, encode
 from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.spec.job_spec import JobSpec
 
 # The shell exits at once, so the host is no child of Airflow's and outlives the task. The host itself waits for a
 # word from us, which comes only once its record is written: a process that no record names never runs.
@@ -61,7 +61,7 @@ class LocalBackend(Backend):
     poll_seconds = 1
 
     @property
-    def site(self) -> str:
+    def location(self) -> str:
         return f"the machine {socket.gethostname()}"
 
     def accept(self, spec: JobSpec) -> JobSpec:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from airflow_keras_remote.accelerators import all_accelerators
 from airflow_keras_remote.cli.output import show
+from airflow_keras_remote.spec.accelerators import all_accelerators
 
 
 def accelerators(arguments: Namespace) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 from airflow.providers.common.compat.sdk import conf
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.cli.output import show
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.hooks.services import AirflowServices
 from airflow_keras_remote.metrics import recording
 from airflow_keras_remote.metrics.history import MetricHistory, Overview
 from airflow_keras_remote.ui import page
@@ -79,4 +79,4 @@ def _fits(overview: Overview, pattern: str) -> bool:
 
 
 def _history(arguments: Namespace) -> MetricHistory:
-    return MetricHistory(AirflowServices().store(KerasRemoteHook(arguments.conn_id).place()))
+    return MetricHistory(AirflowServices().store(KerasRemoteHook(arguments.conn_id).target()))

@@ -26,21 +26,21 @@ def demo(arguments: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="keras-remote-demo-", ignore_cleanup_errors=True) as home:
         airflow = LocalAirflow(Path(home), without=() if keep_ui else ("triggerer",))
         shutil.copy(_dag_file(_DAG_ID), airflow.dags)
-        _say("Starting a throwaway Airflow. This takes about half a minute.")
+        _print("Starting a throwaway Airflow. This takes about half a minute.")
         with airflow:
             connection = {"connection_id": "keras_remote_default", "conn_type": "keras_remote"}
             airflow.api("POST", "connections", {**connection, "extra": json.dumps({"backend": "local"})})
             login = f"Airflow is at {airflow.url}/dags/{_DAG_ID}. Log in as {airflow.user} with {airflow.password}"
             if keep_ui:
-                _say(login)
+                _print(login)
             try:
                 _run_dag(airflow)
                 if keep_ui:
                     _run_benchmarks(airflow)
-                    _say(f"{login}\nPress Ctrl-C to stop it.")
+                    _print(f"{login}\nPress Ctrl-C to stop it.")
                     _stay_open(airflow)
             except KeyboardInterrupt:
-                _say("Stopping.")
+                _print("Stopping.")
                 _stop_runs(airflow)
                 raise
 
@@ -59,7 +59,7 @@ def _await_dag(airflow: LocalAirflow, dag_id: str) -> None:
 
 def _run_benchmarks(airflow: LocalAirflow) -> None:
     """The schedule brings one run by itself. One more makes a baseline, and a wider model then breaks it."""
-    _say("\nRunning a nightly benchmark three times, for the Benchmarks page. This takes a few minutes.")
+    _print("\nRunning a nightly benchmark three times, for the Benchmarks page. This takes a few minutes.")
     shutil.copy(_dag_file("nightly"), airflow.dags)
     _await_dag(airflow, "nightly")
     runs = "dags/nightly/dagRuns"
@@ -68,8 +68,8 @@ def _run_benchmarks(airflow: LocalAirflow) -> None:
             airflow.api("POST", runs, {"logical_date": None, "conf": conf})
         while airflow.api("GET", runs, state=["success", "failed"])["total_entries"] < number:
             time.sleep(1)
-        _say(f"Run {number} of 3 has ended.")
-    _say(f"The page is at {airflow.url}/plugin/benchmarks")
+        _print(f"Run {number} of 3 has ended.")
+    _print(f"The page is at {airflow.url}/plugin/benchmarks")
 
 
 def _run_dag(airflow: LocalAirflow) -> None:
@@ -83,11 +83,11 @@ def _run_dag(airflow: LocalAirflow) -> None:
         for task, text in _new_lines(airflow.home / "logs" / f"dag_id={_DAG_ID}", offsets):
             # JAX's CPU collectives announce every connection that they make.
             if "peer ranks" not in text and "[Gloo]" not in text:
-                _say(f"{task:<18} {text}")
+                _print(f"{task:<18} {text}")
     if state == "failed":
         raise KerasRemoteError("The demo's DAG failed. The cause is above.")
     result = airflow.api("GET", f"{_RUN}/taskInstances/evaluate/xcomEntries/return_value", deserialize=True)["value"]
-    _say(f"\nHeld-out accuracy: {result['accuracy']:.3f} on {result['digits']} digits")
+    _print(f"\nHeld-out accuracy: {result['accuracy']:.3f} on {result['digits']} digits")
 
 
 def _new_lines(logs: Path, offsets: dict[Path, int]) -> Iterator[tuple[str, str]]:
@@ -123,5 +123,5 @@ def _stop_runs(airflow: LocalAirflow) -> None:
             time.sleep(7)
 
 
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     print(text, flush=True)

@@ -1,4 +1,4 @@
-"""Checks one connection from end to end, and says how to mend what is wrong."""
+"""Checks one connection from end to end, and says how to fix what is wrong."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
 
-from airflow_keras_remote.accelerators import Accelerator, parse_accelerator
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.cli.output import show
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.jobs.context import job_folder
-from airflow_keras_remote.jobs.follower import Follower
-from airflow_keras_remote.jobs.lifecycle import Caller
-from airflow_keras_remote.jobs.payload import Payload
-from airflow_keras_remote.jobs.place import ARTIFACT_REGISTRY, Place
-from airflow_keras_remote.jobs.records import Opener, Owner, TaskTry
-from airflow_keras_remote.jobs.rounds import Rounds
-from airflow_keras_remote.jobs.spec import JobSpec
+from airflow_keras_remote.lifecycle.decide import Caller
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.rounds import Rounds
+from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.runtime.store import StoreError
+from airflow_keras_remote.spec.accelerators import Accelerator, parse_accelerator
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.target import ARTIFACT_REGISTRY, Target
+from airflow_keras_remote.state.context import job_folder
+from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
 
 _WORKLOAD_VERBS = ("create", "get", "list", "delete")
 _NEEDED = {
@@ -45,7 +45,7 @@ class _Caveat(Exception):
 def doctor(arguments: Namespace) -> bool:
     accelerator = parse_accelerator(arguments.accelerator)
     examination = _Examination(
-        KerasRemoteHook(arguments.conn_id).place(), accelerator, arguments.image, arguments.timeout
+        KerasRemoteHook(arguments.conn_id).target(), accelerator, arguments.image, arguments.timeout
     )
     rows = list(examination.run())
     show(rows, arguments.json, "")
@@ -53,20 +53,20 @@ def doctor(arguments: Namespace) -> bool:
 
 
 class _Examination:
-    def __init__(self, place: Place, accelerator: Accelerator, image: str, timeout: float) -> None:
-        self._place = place
+    def __init__(self, target: Target, accelerator: Accelerator, image: str, timeout: float) -> None:
+        self._target = target
         self._accelerator = accelerator
         self._image = image
         self._timeout = timeout
         self._services = AirflowServices()
 
     def run(self) -> Iterator[dict[str, str]]:
-        place, statuses = self._place, dict[str, str]()
-        google = ["credentials"] * place.has_google_credentials
+        target, statuses = self._target, dict[str, str]()
+        google = ["credentials"] * target.has_google_credentials
         # Each with the checks that it rests on.
         checks: dict[str, tuple[Callable[[], str], list[str]]] = {name: (self._credentials, []) for name in google}
         checks["store"] = self._store, google
-        if place.backend != "local":
+        if target.backend != "local":
             checks |= {
                 "cluster": (self._cluster, google),
                 "rbac": (self._rbac, ["cluster"]),
@@ -83,11 +83,11 @@ class _Examination:
             yield {"check": name, "status": statuses[name], "detail": detail}
 
     def _credentials(self) -> str:
-        self._services.google(self._place).token(refused=False)
+        self._services.google(self._target).token(refused=False)
         return "Google gave a token."
 
     def _store(self) -> str:
-        store, key = self._services.store(self._place).at("doctor"), os.urandom(8).hex()
+        store, key = self._services.store(self._target).at("doctor"), os.urandom(8).hex()
         try:
             store.create(key, b"1")
             if store.read(key, 1) != b"1" or key not in store.keys():  # noqa: SIM118
@@ -96,14 +96,14 @@ class _Examination:
         except StoreError as error:
             fix = (
                 "roles/storage.objectUser on it"
-                if self._place.storage.startswith("gs:")
+                if self._target.storage.startswith("gs:")
                 else "the right to write there"
             )
             raise ConfigurationError(f"{error} Check the connection's storage, and give Airflow {fix}.") from None
-        return f"{self._place.storage} can be written, read and listed."
+        return f"{self._target.storage} can be written, read and listed."
 
     def _cluster(self) -> str:
-        api = self._services.cluster(self._place)
+        api = self._services.cluster(self._target)
         status, version = api.ask_cluster("GET", "version")
         # Anybody may read the version, so that alone would not show that the cluster knows us.
         if status != 200 or api.ask_cluster("GET", "apis")[0] != 200:
@@ -111,7 +111,7 @@ class _Examination:
         return f"{api.host} runs Kubernetes {version['gitVersion']}."
 
     def _rbac(self) -> str:
-        api = self._services.cluster(self._place)
+        api = self._services.cluster(self._target)
         for rules, problem in ((_NEEDED, ConfigurationError), (_FOR_SOME_JOBS, _Caveat)):
             missing = [f"{verb} {what}" for what, verbs in rules.items() for verb in verbs if not api.may(verb, what)]
             if missing:
@@ -122,7 +122,7 @@ class _Examination:
         problems = []
         for resource, use in (("jobsets", "Multislice and Pathways"), ("leaderworkersets", "workload='lws'")):
             try:
-                self._services.cluster(self._place).require(resource)
+                self._services.cluster(self._target).require(resource)
             except ConfigurationError as error:
                 problems.append(str(error).replace("This job needs", f"For {use}:", 1))
         if problems:
@@ -133,14 +133,14 @@ class _Examination:
         from airflow_keras_remote.backends.kubernetes.placement import chip_resource, node_labels
 
         wanted = self._accelerator
-        if wanted.platform == "cpu" or self._place.rehearse:
+        if wanted.platform == "cpu" or self._target.rehearse:
             return "No accelerator is needed. To check for one: --accelerator v6e-8"
-        if self._place.backend == "gke":
+        if self._target.backend == "gke":
             from airflow_keras_remote.google_cloud.gke import describe_node_pools
 
-            return describe_node_pools(self._services.google(self._place), self._place, wanted)
+            return describe_node_pools(self._services.google(self._target), self._target, wanted)
         selector = ",".join(f"{name}={value}" for name, value in node_labels(wanted).items())
-        status, nodes = self._services.cluster(self._place).ask_cluster(
+        status, nodes = self._services.cluster(self._target).ask_cluster(
             "GET", f"api/v1/nodes?{urlencode({'labelSelector': selector})}"
         )
         if status != 200:
@@ -160,7 +160,10 @@ class _Examination:
     def _pod(self) -> str:
         by = TaskTry("doctor", 1, 0)
         rounds = Rounds(
-            self._place, Owner("doctor", os.urandom(8).hex(), by.task_id, -1), Opener(by, True, 0, 0), self._services
+            self._target,
+            Owner("doctor", os.urandom(8).hex(), by.task_id, -1),
+            Submitter(by, True, 0, 0),
+            self._services,
         )
         spec = JobSpec("command", parse_accelerator("cpu"), 1, self._timeout, 60, 0, self._image, ["true"])
         follower = Follower(rounds.open(spec, Payload()), Caller(by, "finished"), self._services, lambda _: None)
@@ -173,21 +176,21 @@ class _Examination:
         try:
             follower.finish()
         finally:
-            self._services.store(self._place).at(job_folder(follower.job.context.name)).delete_all()
+            self._services.store(self._target).at(job_folder(follower.job.context.name)).delete_all()
         return f"A pod of {self._image} read and wrote it."
 
     def _registry(self) -> str:
-        place = self._place
-        if not place.registry or not place.builder:
+        target = self._target
+        if not target.registry or not target.builder:
             raise _Caveat("With no registry and builder, jobs cannot use Image(...). Set both to build images.")
-        if place.builder != "cloud_build" and not shutil.which(place.builder):
-            raise ConfigurationError(f"{place.builder} is not on PATH. Install it on the workers, or change builder.")
-        if not place.has_google_credentials or not ARTIFACT_REGISTRY.match(place.registry):
-            return f"{place.builder} is installed. Only Artifact Registry is ever asked, so {place.registry} was not."
+        if target.builder != "cloud_build" and not shutil.which(target.builder):
+            raise ConfigurationError(f"{target.builder} is not on PATH. Install it on the workers, or change builder.")
+        if not target.has_google_credentials or not ARTIFACT_REGISTRY.match(target.registry):
+            return f"{target.builder} is installed. Only Artifact Registry is ever asked, so {target.registry} was not."
         from airflow_keras_remote.google_cloud.artifact_registry import require_repository
 
-        require_repository(self._services.google(place), place.registry)
-        return f"{place.registry} exists, and Airflow may read it."
+        require_repository(self._services.google(target), target.registry)
+        return f"{target.registry} exists, and Airflow may read it."
 
 
 def _outcome(check: Callable[[], str]) -> tuple[str, str]:

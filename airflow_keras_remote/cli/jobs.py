@@ -7,23 +7,24 @@ import time
 from argparse import Namespace
 from datetime import UTC, datetime
 
+from airflow_keras_remote._airflow.runs import RunsFromTheDatabase
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.cli.output import show
 from airflow_keras_remote.errors import KerasRemoteError, did_you_mean
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.hooks.runs import RunsFromTheDatabase
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.jobs import catalog, garbage
-from airflow_keras_remote.jobs.context import job_folder
-from airflow_keras_remote.jobs.history import Attempt, Ledger
-from airflow_keras_remote.jobs.job import Job
-from airflow_keras_remote.jobs.logs import LogReader, streams
-from airflow_keras_remote.jobs.records import BY_HAND
-from airflow_keras_remote.jobs.stage import members_of
-from airflow_keras_remote.jobs.summary import summarize
+from airflow_keras_remote.lifecycle import garbage
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.stage import members_of
+from airflow_keras_remote.lifecycle.summary import summarize
+from airflow_keras_remote.state import catalog
+from airflow_keras_remote.state.context import JobContext, job_folder
+from airflow_keras_remote.state.history import Attempt, Ledger
+from airflow_keras_remote.state.logs import LogReader, streams
+from airflow_keras_remote.state.records import BY_HAND
 
 
 def jobs(arguments: Namespace) -> None:
-    histories, unreadable = catalog.histories(KerasRemoteHook(arguments.conn_id).place(), AirflowServices())
+    histories, unreadable = catalog.histories(AirflowServices().store(KerasRemoteHook(arguments.conn_id).target()))
     for problem in unreadable.values():
         print(problem, file=sys.stderr)
     rows = []
@@ -73,8 +74,8 @@ def cancel(arguments: Namespace) -> None:
 
 
 def gc(arguments: Namespace) -> bool:
-    place, retention = KerasRemoteHook(arguments.conn_id).place(), arguments.retention_days * 86400
-    rows = garbage.collect(place, AirflowServices(), RunsFromTheDatabase(), retention, arguments.dry_run)
+    target, retention = KerasRemoteHook(arguments.conn_id).target(), arguments.retention_days * 86400
+    rows = garbage.collect(target, AirflowServices(), RunsFromTheDatabase(), retention, arguments.dry_run)
     show(rows, arguments.json, "There is nothing to remove.")
     return any(row["action"] == garbage.FAILED for row in rows)
 
@@ -93,17 +94,18 @@ def _will_restart(attempt: Attempt) -> bool:
 
 def _find(arguments: Namespace) -> Job:
     """Any part of a job's name will do, if no other has it."""
-    place, services = KerasRemoteHook(arguments.conn_id).place(), AirflowServices()
-    names = catalog.job_names(place, services)
+    target, services = KerasRemoteHook(arguments.conn_id).target(), AirflowServices()
+    names = catalog.job_names(services.store(target))
     fitting = [name for name in names if arguments.job in name]
     if len(fitting) > 1:
         raise KerasRemoteError(f"{arguments.job!r} fits several jobs: {', '.join(fitting[:10])}. Give more of one.")
-    if not fitting or not (history := Ledger(services.store(place).at(job_folder(fitting[0]))).load()).rounds:
+    if not fitting or not (history := Ledger(services.store(target).at(job_folder(fitting[0]))).load()).rounds:
         hint = did_you_mean(arguments.job, names)
         raise KerasRemoteError(
-            f"{place.storage} has no job {arguments.job!r}.{hint} See: airflow-keras-remote jobs --all"
+            f"{target.storage} has no job {arguments.job!r}.{hint} See: airflow-keras-remote jobs --all"
         )
-    job = catalog.open_job(fitting[0], history, services, print)
+    opened = history.rounds[max(history.rounds)]
+    job = Job(JobContext(fitting[0], opened.number, opened.place), services, print)
     if members := members_of(job).keys():
         raise KerasRemoteError(
             f"{fitting[0]} is a stage. Name one of its jobs, such as {members[0]}. "

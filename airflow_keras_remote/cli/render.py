@@ -12,59 +12,60 @@ from typing import Any
 
 import yaml
 
+from airflow_keras_remote._airflow.arguments import defaults_of, is_template
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.proxy import proxy_manifest
 from airflow_keras_remote.backends.kubernetes.workloads import chain, companions
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.hooks.services import AirflowServices
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.project import find_project
-from airflow_keras_remote.jobs.backend import Workload, for_rehearsal
-from airflow_keras_remote.jobs.context import job_folder, job_name, workload_name
-from airflow_keras_remote.jobs.manifest import load_manifest
-from airflow_keras_remote.jobs.options import OPTIONS, check_option
-from airflow_keras_remote.jobs.pathways import client_image, with_images
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.jobs.proxy import PROXY_OPTIONS, check_proxy_option, proxy_context, proxy_spec
-from airflow_keras_remote.jobs.records import Launch, Opener, Owner, Round, TaskTry
-from airflow_keras_remote.jobs.spec import build_spec
+from airflow_keras_remote.lifecycle.backend import Workload, for_rehearsal
+from airflow_keras_remote.lifecycle.proxy import proxy_context, proxy_spec
 from airflow_keras_remote.operators import PathwaysProxyOperator
-from airflow_keras_remote.operators.arguments import defaults_of, is_template
 from airflow_keras_remote.operators.base import JobOperator
+from airflow_keras_remote.spec.job_spec import build_spec
+from airflow_keras_remote.spec.manifest import load_manifest
+from airflow_keras_remote.spec.options import OPTIONS, check_option
+from airflow_keras_remote.spec.pathways import client_image, with_images
+from airflow_keras_remote.spec.proxy import PROXY_OPTIONS, check_proxy_option
+from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.context import job_folder, job_name, workload_name
+from airflow_keras_remote.state.records import Launch, Owner, Round, Submitter, TaskTry
 
-_ANY_CLUSTER = Place("gke", "gs://bucket/prefix")
+_ANY_CLUSTER = Target("gke", "gs://bucket/prefix")
 
 
 def render(arguments: Namespace) -> None:
     path = Path(arguments.file).resolve()
     task = _find_task(path, arguments.task)
-    place, owner = _place(arguments.conn_id or task.conn_id), Owner(task.dag_id, "RUN", task.task_id, -1)
+    target, owner = _target(arguments.conn_id or task.conn_id), Owner(task.dag_id, "RUN", task.task_id, -1)
     if isinstance(task, PathwaysProxyOperator):
         options = _known(task, PROXY_OPTIONS, check_proxy_option)
-        manifests = [proxy_manifest(proxy_spec(options, proxy_context(options, place, owner), owner))]
+        manifests = [proxy_manifest(proxy_spec(options, proxy_context(options, target, owner), owner))]
     else:
-        manifests = _job_manifests(task, place, owner, path)
+        manifests = _job_manifests(task, target, owner, path)
     # Through JSON, so that YAML makes no aliases of what the manifests share.
     text = json.dumps(manifests, indent=2)
     print(text if arguments.json else yaml.safe_dump_all(json.loads(text), sort_keys=False), end="\n" * arguments.json)
 
 
-def _job_manifests(task: JobOperator, place: Place, owner: Owner, path: Path) -> list[Manifest]:
+def _job_manifests(task: JobOperator, target: Target, owner: Owner, path: Path) -> list[Manifest]:
     options = _known(task, [name for name in OPTIONS if name not in ("image", "inputs")], check_option)
     image = task._built_from or task.image or Image()
     manifest = None if task.body is None else load_manifest(task.body, path.parent, str)
     spec = build_spec(options, task._work(), manifest, None)
-    spec = for_rehearsal(spec) if place.rehearse else spec
-    if spec.pathways and not place.rehearse:
+    spec = for_rehearsal(spec) if target.rehearse else spec
+    if spec.pathways and not target.rehearse:
         project = find_project(path, path.parent)
         jax = client_image(image, spec.pathways, project)._pathways_jax if isinstance(image, Image) else None
-        spec = replace(spec, pathways=with_images(spec.pathways, jax, place))
-    name = job_name(place.storage, owner)
-    opened = Round(1, 0, owner, Opener(TaskTry(owner.task_id, 1, 0), True, 0, 0), place, spec, "rounds/1", None, [])
+        spec = replace(spec, pathways=with_images(spec.pathways, jax, target))
+    name = job_name(target.storage, owner)
+    opened = Round(1, 0, owner, Submitter(TaskTry(owner.task_id, 1, 0), True, 0, 0), target, spec, "rounds/1", None, [])
     reference, lifetime = image if isinstance(image, str) else "IMAGE", spec.start_timeout + spec.run_timeout
     launch = Launch(1, 1, 1, 0, workload_name(name, 1, spec.longest_name), "", reference, spec.start_timeout, lifetime)
-    workload = Workload(name, opened, launch, AirflowServices().store(place).at(job_folder(name)))
+    workload = Workload(name, opened, launch, AirflowServices().store(target).at(job_folder(name)))
     # The others hold only the runner and the secrets.
     services = [each for each in companions(workload, {}) if each[0] == "services"]
     return [each for _, each in (*chain(workload), *services)]
@@ -84,15 +85,15 @@ def _known(task: Any, names: Any, check: Any) -> dict[str, Any]:
     return options
 
 
-def _place(conn_id: str) -> Place:
+def _target(conn_id: str) -> Target:
     try:
-        place = KerasRemoteHook(conn_id).place()
+        target = KerasRemoteHook(conn_id).target()
     except ConfigurationError:
-        place = None
-    if place is None or place.backend == "local":
+        target = None
+    if target is None or target.backend == "local":
         print(f"{conn_id} is no cluster's connection, so this is for any GKE cluster.", file=sys.stderr)
         return _ANY_CLUSTER
-    return place
+    return target
 
 
 def _find_task(path: Path, task_id: str) -> JobOperator | PathwaysProxyOperator:

@@ -9,7 +9,7 @@ from google.cloud.artifactregistry_v1 import ArtifactRegistryClient
 
 from airflow_keras_remote.errors import ConfigurationError
 from airflow_keras_remote.google_cloud.access import TIMEOUT_SECONDS, GoogleAccess, call, reason
-from airflow_keras_remote.jobs.place import ARTIFACT_REGISTRY
+from airflow_keras_remote.spec.target import ARTIFACT_REGISTRY
 
 
 def look_up_digest(access: GoogleAccess, image: str) -> str | None:

@@ -12,13 +12,13 @@ from google.cloud.devtools.cloudbuild_v1 import Build, BuildOptions
 from airflow_keras_remote.errors import ConfigurationError, did_you_mean
 from airflow_keras_remote.images.dockerfile import SECRET_VARIABLE, build_arguments, build_files
 from airflow_keras_remote.images.recipe import Recipe
-from airflow_keras_remote.jobs.place import Place
+from airflow_keras_remote.spec.target import Target
 
 
-def build_region(place: Place) -> str:
+def build_region(target: Target) -> str:
     """A private pool takes builds only in its own region."""
     location = (
-        place.build_worker_pool.split("/")[3] if place.build_worker_pool else place.build_region or place.location
+        target.build_worker_pool.split("/")[3] if target.build_worker_pool else target.build_region or target.location
     )
     if not location:
         raise ConfigurationError("Cloud Build needs a region. Set build_region in the connection.")
@@ -36,7 +36,7 @@ def source_archive(recipe: Recipe) -> bytes:
 
 
 def build_request(
-    place: Place, recipe: Recipe, image: str, source_uri: str, tag: str, secret_version: str | None
+    target: Target, recipe: Recipe, image: str, source_uri: str, tag: str, secret_version: str | None
 ) -> Build:
     bucket, _, source = source_uri.removeprefix("gs://").partition("/")
     step: dict[str, Any] = {
@@ -50,7 +50,7 @@ def build_request(
         steps=[step],
         images=[image],
         tags=["airflow-keras-remote", tag],
-        timeout={"seconds": int(place.build_timeout)},
+        timeout={"seconds": int(target.build_timeout)},
         # Beside the source, where Airflow can read it with no further role.
         logs_bucket=source_uri.rpartition("/")[0],
         options={"logging": "GCS_ONLY", "log_streaming_option": "STREAM_ON"},
@@ -58,12 +58,12 @@ def build_request(
     if secret_version:
         secrets: Any = {"secret_manager": [{"version_name": secret_version, "env": SECRET_VARIABLE}]}
         build.available_secrets = secrets
-    if account := place.build_service_account:
-        build.service_account = account if "/" in account else f"projects/{place.project}/serviceAccounts/{account}"
-    if place.build_worker_pool:
-        build.options.pool.name = place.build_worker_pool
-    if place.build_machine_type:
-        build.options.machine_type = _machine_type(place.build_machine_type)
+    if account := target.build_service_account:
+        build.service_account = account if "/" in account else f"projects/{target.project}/serviceAccounts/{account}"
+    if target.build_worker_pool:
+        build.options.pool.name = target.build_worker_pool
+    if target.build_machine_type:
+        build.options.machine_type = _machine_type(target.build_machine_type)
     return build
 
 

@@ -15,7 +15,7 @@ from airflow_keras_remote.google_cloud.artifact_registry import look_up_digest
 from airflow_keras_remote.images.builder import RemoteBuild
 from airflow_keras_remote.images.credentials import hide
 from airflow_keras_remote.images.installer import build_error
-from airflow_keras_remote.jobs.outages import Outages
+from airflow_keras_remote.lifecycle.outages import Outages
 from airflow_keras_remote.runtime.store import Store
 
 ROLE = "roles/cloudbuild.builds.editor"
@@ -50,7 +50,7 @@ class CloudBuild(RemoteBuild):
         access: GoogleAccess,
         store: Store,
         handle: dict[str, str],
-        say: Callable[[str], None],
+        log: Callable[[str], None],
         secrets: Iterable[str] = (),
     ) -> None:
         self.handle = handle
@@ -59,12 +59,12 @@ class CloudBuild(RemoteBuild):
         self._access = access
         self._client = build_client(access, handle["name"])
         self._records = store.at(handle["folder"])
-        self._say = say
+        self._log = log
         self._secrets = list(secrets)
-        self._outages = Outages(say)
+        self._outages = Outages(log)
         self._build = Build()
         self._status_said = ""
-        self._log: list[str] = []
+        self._lines: list[str] = []
 
     def is_running(self) -> bool:
         try:
@@ -74,7 +74,7 @@ class CloudBuild(RemoteBuild):
         return self._build.status in _UNDER_WAY
 
     def poll(self) -> float:
-        return self._outages.ride_out(self._poll)
+        return self._outages.retry_poll(self._poll)
 
     def finish(self) -> str | None:
         build = self._build
@@ -87,7 +87,7 @@ class CloudBuild(RemoteBuild):
             return None
         cause = build.failure_info.detail or build.status_detail
         advice = " Raise build_timeout in the connection." if build.status == Build.Status.TIMEOUT else ""
-        raise build_error(self._log, f"Cloud Build ended with {build.status.name}. {cause}{advice} See {self.url}")
+        raise build_error(self._lines, f"Cloud Build ended with {build.status.name}. {cause}{advice} See {self.url}")
 
     def cancel(self) -> None:
         # Other tasks may be waiting for this build. This tells them to start another, rather than to fail.
@@ -96,7 +96,7 @@ class CloudBuild(RemoteBuild):
         with contextlib.suppress(BadRequest):
             request = {"name": self.handle["name"]}
             call(lambda: self._client.cancel_build(request, timeout=TIMEOUT_SECONDS), "cancel the build", ROLE)
-        self._say("Cancelled the build.")
+        self._log("Cancelled the build.")
         self._refresh(ending=True)
 
     def _poll(self) -> float:
@@ -104,7 +104,7 @@ class CloudBuild(RemoteBuild):
         under_way = _UNDER_WAY.get(self._build.status)
         if under_way and under_way != self._status_said:
             self._status_said = under_way
-            self._say(under_way)
+            self._log(under_way)
         self._show_log()
         self.ended = not under_way
         return _POLL_SECONDS if under_way else 0
@@ -120,6 +120,6 @@ class CloudBuild(RemoteBuild):
 
     def _show_log(self) -> None:
         text = (self._records.read(f"log-{self._build.id}.txt", _MAX_LOG_BYTES) or b"").decode(errors="replace")
-        for line in re.sub(r"(?m)^Step #0: ", "", hide(text, self._secrets)).split("\n")[len(self._log) : -1]:
-            self._log.append(line)
-            self._say(line)
+        for line in re.sub(r"(?m)^Step #0: ", "", hide(text, self._secrets)).split("\n")[len(self._lines) : -1]:
+            self._lines.append(line)
+            self._log(line)

@@ -25,8 +25,8 @@ from airflow_keras_remote.google_cloud.cloud_build import ROLE, SOURCE, CloudBui
 from airflow_keras_remote.images.builder import Builder, image_name
 from airflow_keras_remote.images.dockerfile import secret_file
 from airflow_keras_remote.images.recipe import Recipe
-from airflow_keras_remote.jobs.place import Place
 from airflow_keras_remote.runtime.store import Store, StoreError
+from airflow_keras_remote.spec.target import Target
 
 # A claim that has led to no build for this long belongs to a task that died.
 CLAIM_SECONDS = 180
@@ -36,23 +36,23 @@ _RECORD_BYTES = 4096
 
 
 class CloudBuilder(Builder):
-    def __init__(self, access: GoogleAccess, place: Place, store: Store, say: Callable[[str], None]) -> None:
-        super().__init__(say)
+    def __init__(self, access: GoogleAccess, target: Target, store: Store, log: Callable[[str], None]) -> None:
+        super().__init__(log)
         self._access = access
-        self._place = place
+        self._target = target
         self._store = store
-        self._region = build_region(place)
-        self._parent = f"projects/{place.project}/locations/{self._region}"
+        self._region = build_region(target)
+        self._parent = f"projects/{target.project}/locations/{self._region}"
 
     def build(self, recipe: Recipe) -> str | CloudBuild:
-        image = image_name(self._place.registry or "", recipe)
+        image = image_name(self._target.registry or "", recipe)
         claims = f"builds/{recipe.tag}-{hashlib.sha256(image.encode()).hexdigest()[:8]}"
         if digest := look_up_digest(self._access, image):
             return f"{image}@{digest}"
         while True:
             number = max((int(key.partition("/")[0]) for key in self._store.at(claims).keys()), default=0)  # noqa: SIM118
             if number and (running := self._running_build(f"{claims}/{number}", recipe)):
-                self._say(f"{image} is being built already: {running.url}")
+                self._log(f"{image} is being built already: {running.url}")
                 return running
             # That build may have finished since we asked.
             if number and (digest := look_up_digest(self._access, image)):
@@ -60,7 +60,7 @@ class CloudBuilder(Builder):
             folder, tag = f"{claims}/{number + 1}", f"keras-remote-{os.urandom(8).hex()}"
             if self._store.create(f"{folder}/claim", json.dumps({"tag": tag, "at": time.time()}).encode()):
                 started = self._start(recipe, image, folder, tag)
-                self._say(f"Building {image}: {started.url}")
+                self._log(f"Building {image}: {started.url}")
                 return started
 
     def _running_build(self, folder: str, recipe: Recipe) -> CloudBuild | None:
@@ -84,10 +84,10 @@ class CloudBuilder(Builder):
             if recipe.secrets:
                 from airflow_keras_remote.google_cloud.build_secrets import create_secret
 
-                name = f"projects/{self._place.project}/secrets/{tag}"
-                lifetime = self._place.build_timeout + _LONGEST_QUEUE_SECONDS
+                name = f"projects/{self._target.project}/secrets/{tag}"
+                lifetime = self._target.build_timeout + _LONGEST_QUEUE_SECONDS
                 secret, version = name, create_secret(self._access, name, secret_file(recipe), self._region, lifetime)
-            name = self._create(build_request(self._place, recipe, image, records.uri(SOURCE), tag, version), tag)
+            name = self._create(build_request(self._target, recipe, image, records.uri(SOURCE), tag, version), tag)
         except ConfigurationError:
             records.write("abandoned", b"1")
             remove_inputs(self._access, records, secret)
@@ -131,5 +131,5 @@ class CloudBuilder(Builder):
 
     def _follow(self, name: str, folder: str, recipe: Recipe) -> CloudBuild:
         return CloudBuild(
-            self._access, self._store, {"name": name, "folder": folder}, self._say, recipe.secrets.values()
+            self._access, self._store, {"name": name, "folder": folder}, self._log, recipe.secrets.values()
         )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.place import ARTIFACT_REGISTRY, Place
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.spec.target import ARTIFACT_REGISTRY, Target
 
 _CONSOLE = "https://console.cloud.google.com"
 
@@ -26,25 +26,25 @@ def image_url(image: str) -> str | None:
 
 
 def workload_url(workload: Workload) -> str | None:
-    place = workload.round.place
-    if place.backend != "gke":
+    target = workload.round.place
+    if target.backend != "gke":
         return None
     if workload.spec.workload != "job":
-        return f"{_CONSOLE}/kubernetes/workload/overview?project={_part(place.project)}"
-    path = "/".join(map(_part, (place.location, place.cluster, place.namespace, workload.name)))
-    return f"{_CONSOLE}/kubernetes/job/{path}/details?project={_part(place.project)}"
+        return f"{_CONSOLE}/kubernetes/workload/overview?project={_part(target.project)}"
+    path = "/".join(map(_part, (target.location, target.cluster, target.namespace, workload.name)))
+    return f"{_CONSOLE}/kubernetes/job/{path}/details?project={_part(target.project)}"
 
 
-def logging_url(place: Place, job_name: str, start: float) -> str | None:
+def logging_url(target: Target, job_name: str, start: float) -> str | None:
     """It shows every pod of a job or a proxy."""
-    if place.backend != "gke":
+    if target.backend != "gke":
         return None
     query = (
-        f'resource.type="k8s_container"\nresource.labels.cluster_name="{place.cluster}"\n'
-        f'resource.labels.namespace_name="{place.namespace}"\nlabels."k8s-pod/keras-remote/job"="{job_name}"'
+        f'resource.type="k8s_container"\nresource.labels.cluster_name="{target.cluster}"\n'
+        f'resource.labels.namespace_name="{target.namespace}"\nlabels."k8s-pod/keras-remote/job"="{job_name}"'
     )
     since = datetime.fromtimestamp(start, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return f"{_CONSOLE}/logs/query;query={quote(query, safe='')};startTime={since}?project={_part(place.project)}"
+    return f"{_CONSOLE}/logs/query;query={quote(query, safe='')};startTime={since}?project={_part(target.project)}"
 
 
 def folder_url(uri: str) -> str | None:

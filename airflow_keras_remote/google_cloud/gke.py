@@ -12,11 +12,11 @@ import urllib3
 from google.api_core.exceptions import BadRequest, NotFound
 from google.cloud.container_v1 import Cluster, ClusterManagerClient, NodePool
 
-from airflow_keras_remote.accelerators import Accelerator
 from airflow_keras_remote.backends.kubernetes.api import KubernetesApi
 from airflow_keras_remote.errors import ConfigurationError
 from airflow_keras_remote.google_cloud.access import TIMEOUT_SECONDS, GoogleAccess, call, reason
-from airflow_keras_remote.jobs.place import Place
+from airflow_keras_remote.spec.accelerators import Accelerator
+from airflow_keras_remote.spec.target import Target
 
 _TPU_MACHINES = {
     "v3": ("ct3", "ct3p"),
@@ -29,9 +29,9 @@ _TPU_MACHINES = {
 }
 
 
-def connect(access: GoogleAccess, place: Place) -> KubernetesApi:
-    cluster = _get_cluster(access, place.cluster_name)
-    kind, address = _endpoint(cluster, place)
+def connect(access: GoogleAccess, target: Target) -> KubernetesApi:
+    cluster = _get_cluster(access, target.cluster_name)
+    kind, address = _endpoint(cluster, target)
     if kind == "dns":
         # It has a public certificate, not the cluster's own.
         trust = ssl.create_default_context(cafile=os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where())
@@ -40,12 +40,14 @@ def connect(access: GoogleAccess, place: Place) -> KubernetesApi:
         trust.load_verify_locations(cadata=base64.b64decode(cluster.master_auth.cluster_ca_certificate).decode())
     proxy = None if proxy_bypass(address) else getproxies().get("https")
     pool = urllib3.ProxyManager(proxy, ssl_context=trust) if proxy else urllib3.PoolManager(ssl_context=trust)
-    return KubernetesApi(f"https://{address}", pool, lambda refused: f"Bearer {access.token(refused)}", place.namespace)
+    return KubernetesApi(
+        f"https://{address}", pool, lambda refused: f"Bearer {access.token(refused)}", target.namespace
+    )
 
 
-def describe_node_pools(access: GoogleAccess, place: Place, accelerator: Accelerator) -> str:
+def describe_node_pools(access: GoogleAccess, target: Target, accelerator: Accelerator) -> str:
     """Say what would give a job this accelerator. A pool may have no nodes now, so the nodes cannot tell."""
-    cluster = _get_cluster(access, place.cluster_name)
+    cluster = _get_cluster(access, target.cluster_name)
     if cluster.autopilot.enabled or cluster.autoscaling.enable_node_autoprovisioning:
         return f"GKE makes nodes for {accelerator.name} as jobs need them, if the project has the quota."
     if pools := [pool.name for pool in cluster.node_pools if _fits(pool, accelerator)]:
@@ -89,7 +91,7 @@ def _get_cluster(access: GoogleAccess, name: str) -> Cluster:
             ) from None
 
 
-def _endpoint(cluster: Cluster, place: Place) -> tuple[str, str]:
+def _endpoint(cluster: Cluster, target: Target) -> tuple[str, str]:
     endpoints = cluster.control_plane_endpoints_config
     by_ip, by_name = endpoints.ip_endpoints_config, endpoints.dns_endpoint_config
     has_ip = "enabled" not in by_ip or by_ip.enabled
@@ -100,10 +102,10 @@ def _endpoint(cluster: Cluster, place: Place) -> tuple[str, str]:
     }
     # The DNS endpoint comes first: it needs no route to the cluster's network, and no list of allowed addresses.
     offered = [kind for kind, address in addresses.items() if address]
-    kind = place.endpoint or next(iter(offered), "dns")
+    kind = target.endpoint or next(iter(offered), "dns")
     if kind not in offered:
         raise ConfigurationError(
-            f"The cluster {place.cluster} has no {kind} endpoint open; it has {', '.join(offered) or 'none'}. "
+            f"The cluster {target.cluster} has no {kind} endpoint open; it has {', '.join(offered) or 'none'}. "
             "Change the connection's endpoint, or run `gcloud container clusters update --enable-dns-access`."
         )
     return kind, addresses[kind]

@@ -1,1 +1,1 @@
-"""From Airflow connections to stores and backends. Private."""
+"""The ``keras_remote`` connection type."""

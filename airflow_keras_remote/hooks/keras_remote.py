@@ -9,7 +9,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
 from airflow_keras_remote.errors import ConfigurationError
-from airflow_keras_remote.jobs.place import Place, parse_place
+from airflow_keras_remote.spec.target import Target, parse_target
 
 DEFAULT_CONN_ID = "keras_remote_default"
 
@@ -24,7 +24,7 @@ class KerasRemoteHook(BaseHook):
         super().__init__()
         self.conn_id = conn_id
 
-    def place(self) -> Place:
+    def target(self) -> Target:
         try:
             connection = self.get_connection(self.conn_id)
         except AirflowNotFoundException:
@@ -43,4 +43,4 @@ class KerasRemoteHook(BaseHook):
         if extra.get("backend") == "local" and not extra.get("storage"):
             home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser().absolute()
             extra["storage"] = (home / "keras-remote").as_uri()
-        return parse_place(self.conn_id, extra)
+        return parse_target(self.conn_id, extra)

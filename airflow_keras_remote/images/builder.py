@@ -5,10 +5,10 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable
 
-from airflow_keras_remote.accelerators import Platform
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.recipe import Recipe, make_recipe
+from airflow_keras_remote.runtime.protocol import Platform
 
 
 class RemoteBuild(abc.ABC):
@@ -31,11 +31,11 @@ class RemoteBuild(abc.ABC):
 
 
 class Builder(abc.ABC):
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, log: Callable[[str], None]) -> None:
+        self._log = log
 
     def recipe(self, image: Image, platform: Platform, project: Project, run_time: float) -> Recipe:
-        return make_recipe(image, platform, project, run_time, self._say)
+        return make_recipe(image, platform, project, run_time, self._log)
 
     @abc.abstractmethod
     def build(self, recipe: Recipe) -> str | RemoteBuild:

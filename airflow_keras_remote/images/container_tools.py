@@ -33,9 +33,9 @@ class ToolBuilder(Builder):
         registry: str,
         store: Store,
         look_up: Callable[[str], str | None] | None,
-        say: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
-        super().__init__(say)
+        super().__init__(log)
         self._tool = tool
         self._registry = registry
         self._pushed = store.at("images")
@@ -55,7 +55,7 @@ class ToolBuilder(Builder):
     def _build_and_push(self, recipe: Recipe, image: str) -> str:
         if not shutil.which(self._tool):
             raise ConfigurationError(f"The connection's builder is {self._tool}, which is not on this worker's PATH.")
-        self._say(f"Building {image} with {self._tool}.")
+        self._log(f"Building {image} with {self._tool}.")
         env = {**os.environ, "DOCKER_BUILDKIT": "1", SECRET_VARIABLE: secret_file(recipe)}
         with tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
             source, digest_file = Path(scratch, "source"), Path(scratch, "digest")
@@ -64,10 +64,10 @@ class ToolBuilder(Builder):
                 (source / name).write_text(text, encoding="utf-8")
             fresh = ["--pull", "--no-cache"] if recipe.period else []
             build = [self._tool, *build_arguments(recipe, image), *fresh, str(source)]
-            run_installer(build, env, recipe.secrets.values(), self._say)
+            run_installer(build, env, recipe.secrets.values(), self._log)
             report = ["--digestfile", str(digest_file)] if self._tool == "buildah" else []
             cause = f"{image} could not be pushed. Log {self._tool} in to the registry on the worker."
-            output = run_installer([self._tool, "push", *report, image], env, (), self._say, cause)
+            output = run_installer([self._tool, "push", *report, image], env, (), self._log, cause)
             found = re.findall(r"sha256:[0-9a-f]{64}", digest_file.read_text() if report else output)
         if not found:
             raise BuildError(f"{self._tool} pushed {image}, but did not report its digest.")

@@ -10,12 +10,12 @@ from pathlib import Path
 import filelock
 import uv
 
-from airflow_keras_remote.accelerators import Platform
 from airflow_keras_remote.images.builder import Builder
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.installer import run_installer
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.recipe import Recipe
+from airflow_keras_remote.runtime.protocol import Platform
 
 LOCAL_PREFIX = "local-environment:"
 # Some packages ask for jax[tpu] themselves, and libtpu would look for Google's metadata server.
@@ -41,14 +41,14 @@ def _folder(tag: str) -> Path:
 class EnvironmentBuilder(Builder):
     def recipe(self, image: Image, platform: Platform, project: Project, run_time: float) -> Recipe:
         if image.base_image or image.apt_packages:
-            self._say("The local backend has no containers, so base_image and apt_packages are not used.")
+            self._log("The local backend has no containers, so base_image and apt_packages are not used.")
         return super().recipe(replace(image, base_image=None, apt_packages=()), "cpu", project, run_time)
 
     def build(self, recipe: Recipe) -> str:
         reference, folder = LOCAL_PREFIX + recipe.tag, _folder(recipe.tag)
         if not environment_python(reference):
             folder.parent.mkdir(parents=True, exist_ok=True)
-            self._say(f"Installing packages into {folder}. Later jobs will reuse them.")
+            self._log(f"Installing packages into {folder}. Later jobs will reuse them.")
             with filelock.FileLock(f"{folder}.lock"):
                 if not environment_python(reference):
                     self._install(recipe, folder)
@@ -57,7 +57,7 @@ class EnvironmentBuilder(Builder):
     def _install(self, recipe: Recipe, folder: Path) -> None:
         def run_uv(*arguments: str) -> None:
             argv = [uv.find_uv_bin(), "--color=never", f"--directory={folder.parent}", *arguments]
-            run_installer(argv, {**os.environ, **recipe.secrets}, recipe.secrets.values(), self._say)
+            run_installer(argv, {**os.environ, **recipe.secrets}, recipe.secrets.values(), self._log)
 
         run_uv("venv", "--quiet", "--clear", "--no-project", f"--python={sys.executable}", str(folder))
         files = {"requirements": recipe.requirements, "constraints": recipe.constraints, "overrides": _NEVER_INSTALLED}

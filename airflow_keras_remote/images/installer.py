@@ -16,7 +16,7 @@ def run_installer(
     argv: Sequence[str],
     env: Mapping[str, str],
     secrets: Collection[str],
-    say: Callable[[str], None],
+    log: Callable[[str], None],
     cause: str = "The packages could not be installed.",
 ) -> str:
     """Return the end of the program's output. If it fails, ``cause`` begins the error."""
@@ -34,7 +34,7 @@ def run_installer(
         try:
             for line in process.stdout:
                 last_lines.append(hide(line.rstrip(), secrets))
-                say(last_lines[-1])
+                log(last_lines[-1])
         except BaseException:
             process.terminate()
             raise
@@ -45,4 +45,4 @@ def run_installer(
 
 def build_error(last_lines: list[str], cause: str) -> BuildError:
     output = "\n".join(last_lines[-ERROR_LINES:])
-    return BuildError("\n\n".join(filter(None, [cause, output, "Mend the cause, and clear the task."])))
+    return BuildError("\n\n".join(filter(None, [cause, output, "Fix the cause, and clear the task."])))

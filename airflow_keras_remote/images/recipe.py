@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from airflow_keras_remote.accelerators import Platform
 from airflow_keras_remote.images.credentials import redacted, to_placeholders
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.requirements import Package, Requirements
 from airflow_keras_remote.images.sources import load_requirements
+from airflow_keras_remote.runtime.protocol import Platform
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _JAX_EXTRAS = {"cpu": frozenset[str](), "gpu": frozenset({"cuda12"}), "tpu": frozenset({"tpu"})}
@@ -42,7 +42,7 @@ class Recipe:
 
 
 def make_recipe(
-    image: Image, platform: Platform, project: Project, run_time: float, say: Callable[[str], None]
+    image: Image, platform: Platform, project: Project, run_time: float, log: Callable[[str], None]
 ) -> Recipe:
     """:param run_time: The same for every task of a DAG run, so that a refresh never falls between two of them."""
     found = load_requirements(image, project)
@@ -53,7 +53,7 @@ def make_recipe(
     packages = _with_keras_and_jax(found, platform)
     constraints = [each for each in found.constraints if each.keep or each.name not in _CHOSEN_BY_JAX]
     for notice in found.notices:
-        say(notice)
+        log(notice)
 
     options, arguments = [], []
     for option in found.options:

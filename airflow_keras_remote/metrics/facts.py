@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.history import Attempt
+from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.runtime.protocol import CODE
+from airflow_keras_remote.state.history import Attempt
 
 _MOST_NAMED = 12
 

@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field, replace
 from typing import Literal, TypeVar
 
-from airflow_keras_remote.jobs.formats import decode
+from airflow_keras_remote.formats import decode
 from airflow_keras_remote.metrics.facts import Facts
 from airflow_keras_remote.metrics.gate import DEFAULT_WINDOW, MAX_WINDOW, Check
 from airflow_keras_remote.runtime.protocol import encode

@@ -13,28 +13,28 @@ from typing import Any, ClassVar
 
 from airflow.providers.common.compat.sdk import BaseOperatorLink, Context, XComArg
 
-from airflow_keras_remote.accelerators import Platform
+from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.arguments import check_literals, is_template, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.interruptible import never_retried, resolve_deferrable
+from airflow_keras_remote._airflow.settings import readable_settings
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
 from airflow_keras_remote.images.image import Image
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.data import Stager
-from airflow_keras_remote.jobs.manifest import load_manifest
-from airflow_keras_remote.jobs.options import OPTIONS, check_option
-from airflow_keras_remote.jobs.pathways import Pathways, with_images
-from airflow_keras_remote.jobs.payload import Payload, defining_file, pack_folder, pack_function
-from airflow_keras_remote.jobs.pickling import write_call
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.jobs.rounds import Rounds
-from airflow_keras_remote.jobs.spec import JobSpec, SlotPool, Work, build_spec, check_together
-from airflow_keras_remote.operators import task_context
-from airflow_keras_remote.operators.arguments import check_literals, is_template, parameter_names, refuse_unknown
+from airflow_keras_remote.lifecycle.rounds import Rounds
 from airflow_keras_remote.operators.build import BuildImageOperator, BuildingOperator, what_to_build
 from airflow_keras_remote.operators.data import Data
 from airflow_keras_remote.operators.following import FollowingOperator
-from airflow_keras_remote.operators.interruptible import never_retried, resolve_deferrable
 from airflow_keras_remote.operators.links import JOB_LINKS, BuildLink
-from airflow_keras_remote.operators.settings import readable_settings
+from airflow_keras_remote.packaging.data import Stager
+from airflow_keras_remote.packaging.payload import Payload, defining_file, pack_folder, pack_function
+from airflow_keras_remote.packaging.pickling import write_call
+from airflow_keras_remote.runtime.protocol import Platform
+from airflow_keras_remote.spec.job_spec import JobSpec, SlotPool, Work, build_spec, check_together
+from airflow_keras_remote.spec.manifest import load_manifest
+from airflow_keras_remote.spec.options import OPTIONS, check_option
+from airflow_keras_remote.spec.pathways import Pathways, with_images
+from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.context import JobContext
 
 _Seconds = float | timedelta | str
 _NOT_FOR_MANIFESTS = {
@@ -202,33 +202,33 @@ class JobOperator(BuildingOperator, FollowingOperator):
 
     def _submit(self, context: Context) -> JobContext:
         """Adopt the job's round, or check, pack and build everything for a new one. Nothing is launched yet."""
-        place, services = KerasRemoteHook(self.conn_id).place(), self._services
-        rounds = Rounds(place, task_context.owner(context), task_context.opener(context), services)
+        target, services = KerasRemoteHook(self.conn_id).target(), self._services
+        rounds = Rounds(target, task_context.owner(context), task_context.submitter(context), services)
         if adopted := rounds.adopt():
-            self._say(f"This is a retry, so it carries on with {adopted.name} and its stored code and options.")
+            self._log_line(f"This is a retry, so it carries on with {adopted.name} and its stored code and options.")
             return adopted
-        rounds.cancel_current(self._say)
-        spec, stager = self._accepted_spec(place, context)
+        rounds.cancel_current(self._log_line)
+        spec, stager = self._accepted_spec(target, context)
         with tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
             payload = self._pack(context, Path(scratch), stager)
             # The image that ran is recorded by itself.
             settings = readable_settings(
                 {name: getattr(self, name) for name in JobOperator.template_fields if name != "image"}
             )
-            return rounds.open(self._with_image(spec, place, context), payload, settings)
+            return rounds.open(self._with_image(spec, target, context), payload, settings)
 
-    def _accepted_spec(self, place: Place, context: Context) -> tuple[JobSpec, Stager]:
+    def _accepted_spec(self, target: Target, context: Context) -> tuple[JobSpec, Stager]:
         """Make every check that needs no image, and put the job's inputs within its reach."""
         options = {name: check_option(name, getattr(self, name)) for name in OPTIONS}
-        spec = self._services.backend(place).accept(self._spec(options, context))
-        if spec.pathways and not place.rehearses:
+        spec = self._services.backend(target).accept(self._spec(options, context))
+        if spec.pathways and not target.rehearses:
             image = self._built_from or options["image"] or Image()
-            jax = None if isinstance(image, str) else self._target(image, spec, context)[0]._pathways_jax
-            spec = replace(spec, pathways=with_images(spec.pathways, jax, place))
+            jax = None if isinstance(image, str) else self._build_target(image, spec, context)[0]._pathways_jax
+            spec = replace(spec, pathways=with_images(spec.pathways, jax, target))
         for reference in spec.secrets.values():
             if not reference.startswith("k8s:"):
                 self._services.secret(reference)
-        stager = Stager(place, self._services, task_context.project(context).folder, self._say)
+        stager = Stager(target, self._services, task_context.project(context).folder, self._log_line)
         inputs = {name: stager.stage(data.uri) for name, data in (options["inputs"] or {}).items()}
         return replace(spec, inputs=inputs), stager
 
@@ -244,24 +244,29 @@ class JobOperator(BuildingOperator, FollowingOperator):
     def _pack(self, context: Context, scratch: Path, stager: Stager) -> Payload:
         if function := self.python_callable:
             args = list(self.op_args)
-            kwargs = task_context.with_context_values(function, args, self.op_kwargs, context, self._say)
+            kwargs = task_context.with_context_values(function, args, self.op_kwargs, context, self._log_line)
             project = task_context.project(context, defining_file(function))
-            return pack_function(function, args, kwargs, project, scratch, self._say, stager.stage)
-        return pack_folder(self.code, task_context.project(context), scratch, self._say) if self.code else Payload()
+            return pack_function(function, args, kwargs, project, scratch, self._log_line, stager.stage)
+        return (
+            pack_folder(self.code, task_context.project(context), scratch, self._log_line) if self.code else Payload()
+        )
 
-    def _target(self, image: Image, spec: JobSpec, context: Context) -> tuple[Image, Platform]:
+    def _build_target(self, image: Image, spec: JobSpec, context: Context) -> tuple[Image, Platform]:
         return what_to_build(image, spec.accelerator, spec.pathways or spec.proxy, context)
 
-    def _with_image(self, spec: JobSpec, place: Place, context: Context) -> JobSpec:
-        return spec if spec.work == "manifest" else replace(spec, image=self._resolve_image(spec, place, context))
+    def _with_image(self, spec: JobSpec, target: Target, context: Context) -> JobSpec:
+        return spec if spec.work == "manifest" else replace(spec, image=self._resolve_image(spec, target, context))
 
-    def _resolve_image(self, spec: JobSpec, place: Place, context: Context) -> str:
+    def _resolve_image(self, spec: JobSpec, target: Target, context: Context) -> str:
         image = check_option("image", self.image)
         if not isinstance(image, str):
-            return self._build(*self._target(image or Image(), spec, context), place, context)
-        if self._built_from and self._tag(*self._target(self._built_from, spec, context), place, context) not in image:
+            return self._build(*self._build_target(image or Image(), spec, context), target, context)
+        if (
+            self._built_from
+            and self._tag(*self._build_target(self._built_from, spec, context), target, context) not in image
+        ):
             raise InvalidJobError(
                 f"{image} was built from other requirements, or for another accelerator, than this job has now. "
                 "Clear the build task too. It needs the job's own accelerator and pathways."
             )
-        return self._services.pin(place, image)
+        return self._services.pin(target, image)

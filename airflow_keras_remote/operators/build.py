@@ -9,20 +9,21 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowTaskTimeout, Context, XComArg
 
-from airflow_keras_remote.accelerators import Accelerator, Platform, parse_accelerator
+from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.arguments import check_literals, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.interruptible import InterruptibleOperator, Killed, resolve_deferrable
+from airflow_keras_remote._airflow.task_state import is_active
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.google_cloud.console import image_url
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
-from airflow_keras_remote.hooks.task_state import is_active
 from airflow_keras_remote.images.builder import RemoteBuild
 from airflow_keras_remote.images.image import Image
-from airflow_keras_remote.jobs.options import check_option
-from airflow_keras_remote.jobs.pathways import Pathways, ProxyContext, client_image
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.operators import task_context
-from airflow_keras_remote.operators.arguments import check_literals, parameter_names, refuse_unknown
-from airflow_keras_remote.operators.interruptible import InterruptibleOperator, Killed, resolve_deferrable
 from airflow_keras_remote.operators.links import BuildLink, ImageLink
+from airflow_keras_remote.runtime.protocol import Platform
+from airflow_keras_remote.spec.accelerators import Accelerator, parse_accelerator
+from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.pathways import Pathways, ProxyContext, client_image
+from airflow_keras_remote.spec.target import Target
 
 
 def what_to_build(
@@ -40,17 +41,17 @@ class BuildingOperator(InterruptibleOperator):
 
     def execute_after_build(self, context: Context, event: dict[str, Any]) -> Any:
         with self._as_airflow_failures():
-            build = self._services.remote_build(Place(**event["place"]), event["build"], self._say)
+            build = self._services.remote_build(Target(**event["place"]), event["build"], self._log_line)
             # Shown again, folded, because the trigger of a job that follows would overwrite the build's log.
-            self._say("::group::The build's log")
+            self._log_line("::group::The build's log")
             self._wait_for_build(context, build)
-            self._say("::endgroup::")
+            self._log_line("::endgroup::")
             build.finish()
             # From the top: the image is in the cache now.
             return self._run(context)
 
-    def _build(self, image: Image, platform: Platform, place: Place, context: Context) -> str:
-        builder = self._services.builder(place, self._say)
+    def _build(self, image: Image, platform: Platform, target: Target, context: Context) -> str:
+        builder = self._services.builder(target, self._log_line)
         project, run_time = task_context.project(context), task_context.run_time(context)
         recipe = builder.recipe(image, platform, project, run_time)
         built: str | RemoteBuild | None = None
@@ -60,10 +61,10 @@ class BuildingOperator(InterruptibleOperator):
                 BuildLink().show(self, context, built.url)
                 # The triggerer is never told a secret, so it could not keep one out of the build's log.
                 if self._may_defer(task_context.deadline(context)) and not recipe.secrets:
-                    self._defer_build(place, built)
+                    self._defer_build(target, built)
                 self._wait_for_build(context, built)
                 built = built.finish()
-        self._say(f"The image is {built}.")
+        self._log_line(f"The image is {built}.")
         ImageLink().show(self, context, image_url(built))
         return built
 
@@ -78,13 +79,13 @@ class BuildingOperator(InterruptibleOperator):
                 build.cancel()
             raise
 
-    def _defer_build(self, place: Place, build: RemoteBuild) -> None:
+    def _defer_build(self, target: Target, build: RemoteBuild) -> None:
         from airflow_keras_remote.triggers.build import BuildTrigger
 
-        self._defer_to(BuildTrigger(asdict(place), build.handle), "execute_after_build")
+        self._defer_to(BuildTrigger(asdict(target), build.handle), "execute_after_build")
 
-    def _tag(self, image: Image, platform: Platform, place: Place, context: Context) -> str:
-        builder = self._services.builder(place, lambda _: None)
+    def _tag(self, image: Image, platform: Platform, target: Target, context: Context) -> str:
+        builder = self._services.builder(target, lambda _: None)
         project, run_time = task_context.project(context), task_context.run_time(context)
         return builder.recipe(image, platform, project, run_time).tag
 
@@ -127,10 +128,10 @@ class BuildImageOperator(BuildingOperator):
         self.deferrable = resolve_deferrable(deferrable)
 
     def _run(self, context: Context) -> str:
-        place = KerasRemoteHook(self.conn_id).place()
+        target = KerasRemoteHook(self.conn_id).target()
         match list(self.downstream_list):
             # Only for a single job: a mistake in one must not hold up others that share its image.
             case [BuildingOperator() as job]:
                 job._check_early(context)
         accelerator, pathways = parse_accelerator(self.accelerator), check_option("pathways", self.pathways)
-        return self._build(*what_to_build(self.image, accelerator, pathways, context), place, context)
+        return self._build(*what_to_build(self.image, accelerator, pathways, context), target, context)

@@ -8,13 +8,13 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import BaseOperator, Context, XComArg
 
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.hooks.task_state import is_active, task_state
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.job import Job
-from airflow_keras_remote.jobs.lifecycle import STOP_PATIENCE_SECONDS
-from airflow_keras_remote.jobs.outages import Outages
-from airflow_keras_remote.operators.arguments import check_output
+from airflow_keras_remote._airflow.arguments import check_output
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote._airflow.task_state import is_active, task_state
+from airflow_keras_remote.lifecycle.decide import STOP_TIMEOUT_SECONDS
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.state.context import JobContext
 
 
 class CleanupJobOperator(BaseOperator):
@@ -34,16 +34,16 @@ class CleanupJobOperator(BaseOperator):
         self.job = check_output("job", job)
 
     def execute(self, context: Context) -> None:
-        def say(text: str) -> None:
+        def log(text: str) -> None:
             self.log.info("%s", text)
 
         def poll() -> float:
             waiting = job.clean_up(lambda task_id: is_active(task_state(context["ti"], task_id)))
             return 1 if waiting and time.monotonic() < until else 0
 
-        job = Job(JobContext.from_dict(self.job), AirflowServices(), say)
-        until, outages = time.monotonic() + STOP_PATIENCE_SECONDS, Outages(say)
-        while pause := outages.ride_out(poll):
+        job = Job(JobContext.from_dict(self.job), AirflowServices(), log)
+        until, outages = time.monotonic() + STOP_TIMEOUT_SECONDS, Outages(log)
+        while pause := outages.retry_poll(poll):
             time.sleep(pause)
         if job.remains:
             self.log.warning(

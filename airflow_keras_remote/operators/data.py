@@ -11,7 +11,8 @@ from airflow.providers.common.compat.sdk import XComArg
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 from airflow_keras_remote.errors import InvalidJobError
-from airflow_keras_remote.jobs.data import Source, within
+from airflow_keras_remote.packaging.data import within
+from airflow_keras_remote.spec.source import Source
 
 # Only for such objects does Airflow find the tasks that they depend on.
 if TYPE_CHECKING or AIRFLOW_V_3_0_PLUS:

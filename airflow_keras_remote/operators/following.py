@@ -16,19 +16,19 @@ from airflow.providers.common.compat.sdk import (
     XComArg,
 )
 
+from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.interruptible import InterruptibleOperator, Killed
+from airflow_keras_remote._airflow.task_state import reason_to_stop
 from airflow_keras_remote.errors import InvalidJobError, JobError
-from airflow_keras_remote.hooks.task_state import reason_to_stop
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.follower import Follower
-from airflow_keras_remote.jobs.lifecycle import Caller, Goal
-from airflow_keras_remote.jobs.logs import LogHosts
-from airflow_keras_remote.jobs.records import OutcomeKind
-from airflow_keras_remote.operators import task_context
+from airflow_keras_remote.lifecycle.decide import Caller, Goal
+from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.operators.data import Artifact, Data
-from airflow_keras_remote.operators.interruptible import InterruptibleOperator, Killed
 from airflow_keras_remote.operators.links import JOB_LINKS, show_job_links
 from airflow_keras_remote.runtime.plain import plain_float
 from airflow_keras_remote.runtime.values import is_reference
+from airflow_keras_remote.state.context import JobContext
+from airflow_keras_remote.state.logs import LogHosts
+from airflow_keras_remote.state.records import OutcomeKind
 
 OUTPUT_URI_KEY = "keras_remote_output_uri"
 # A job that has ended, or is about to, is spared the trip to the triggerer.
@@ -73,7 +73,7 @@ class FollowingOperator(InterruptibleOperator):
 
     def _follower(self, context: Context, job: JobContext, deadline: float | None) -> Follower:
         caller = Caller(task_context.task_try(context), self._goal, deadline)
-        return Follower(job, caller, self._services, self._say, self.log_hosts)
+        return Follower(job, caller, self._services, self._log_line, self.log_hosts)
 
     def _wait(self, context: Context, follower: Followed, seconds: float | None) -> bool:
         """Poll for at most so long, and say whether the wait is over."""
@@ -159,7 +159,7 @@ class FollowingOperator(InterruptibleOperator):
 
     def _stop_if_last_try(self, context: Context, follower: Followed) -> None:
         if not task_context.is_last_try(context):
-            self._say("The job is left as it is, for the next try to adopt.")
+            self._log_line("The job is left as it is, for the next try to adopt.")
             return
         try:
             follower.stop_job("cancelled", "Its task failed with no retry left.")

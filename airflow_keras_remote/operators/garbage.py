@@ -9,12 +9,12 @@ from typing import Any
 from airflow.providers.common.compat.sdk import Context
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
+from airflow_keras_remote._airflow.interruptible import InterruptibleOperator
+from airflow_keras_remote._airflow.runs import RunsFromATask, RunsFromTheDatabase
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
-from airflow_keras_remote.hooks.runs import RunsFromATask, RunsFromTheDatabase
-from airflow_keras_remote.jobs.garbage import DEFAULT_RETENTION, FAILED, collect
-from airflow_keras_remote.jobs.options import check_option
-from airflow_keras_remote.operators.interruptible import InterruptibleOperator
+from airflow_keras_remote.lifecycle.garbage import DEFAULT_RETENTION, FAILED, collect
+from airflow_keras_remote.spec.options import check_option
 
 
 class CollectGarbageOperator(InterruptibleOperator):
@@ -43,9 +43,9 @@ class CollectGarbageOperator(InterruptibleOperator):
 
     def _run(self, context: Context) -> int:
         runs = RunsFromATask(context["ti"]) if AIRFLOW_V_3_0_PLUS else RunsFromTheDatabase()
-        found = collect(KerasRemoteHook(self.conn_id).place(), self._services, runs, self.retention, self.only_list)
+        found = collect(KerasRemoteHook(self.conn_id).target(), self._services, runs, self.retention, self.only_list)
         for row in found:
-            self._say("{action} the {kind} {name}: {reason}.".format(**row))
+            self._log_line("{action} the {kind} {name}: {reason}.".format(**row))
         if failed := [row for row in found if row["action"] == FAILED]:
             raise KerasRemoteError(f"{len(failed)} leftovers could not be removed. The log says why.")
         return len(found)

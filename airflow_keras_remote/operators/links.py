@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom
 
 from airflow_keras_remote.google_cloud import console
-from airflow_keras_remote.jobs.backend import Workload
+from airflow_keras_remote.lifecycle.backend import Workload
 
 
 class _Link(BaseOperatorLink):

@@ -9,15 +9,16 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import Context, XComArg
 
+from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.arguments import check_output, is_template, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.interruptible import InterruptibleOperator
 from airflow_keras_remote.google_cloud.console import logging_url
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
-from airflow_keras_remote.jobs.outages import Outages
-from airflow_keras_remote.jobs.pathways import ProxyContext
-from airflow_keras_remote.jobs.proxy import PROXY_OPTIONS, check_proxy_option, proxy_context, proxy_spec
-from airflow_keras_remote.operators import task_context
-from airflow_keras_remote.operators.arguments import check_output, is_template, parameter_names, refuse_unknown
-from airflow_keras_remote.operators.interruptible import InterruptibleOperator
+from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.lifecycle.proxy import proxy_context, proxy_spec
 from airflow_keras_remote.operators.links import LoggingLink
+from airflow_keras_remote.spec.pathways import ProxyContext
+from airflow_keras_remote.spec.proxy import PROXY_OPTIONS, check_proxy_option
 
 
 class PathwaysProxyOperator(InterruptibleOperator):
@@ -81,15 +82,15 @@ class PathwaysProxyOperator(InterruptibleOperator):
 
     def _run(self, context: Context) -> dict[str, Any]:
         options = {name: check_proxy_option(name, getattr(self, name)) for name in PROXY_OPTIONS}
-        place, owner = KerasRemoteHook(self.conn_id).place(), task_context.owner(context)
-        deployed = proxy_context(options, place, owner)
-        if place.rehearses:
-            self._say("This is a rehearsal, so there is no proxy: its clients get CPU devices.")
+        target, owner = KerasRemoteHook(self.conn_id).target(), task_context.owner(context)
+        deployed = proxy_context(options, target, owner)
+        if target.rehearses:
+            self._log_line("This is a rehearsal, so there is no proxy: its clients get CPU devices.")
             return deployed.to_dict()
-        spec, proxy = proxy_spec(options, deployed, owner), self._services.proxy(deployed, self._say)
-        LoggingLink().show(self, context, logging_url(place, deployed.owner, time.time()))
-        Outages(self._say).insist(lambda: proxy.deploy(spec))
-        self._say(f"The proxy is at {deployed.address}, for {deployed.slices} x {deployed.accelerator.name}.")
+        spec, proxy = proxy_spec(options, deployed, owner), self._services.proxy(deployed, self._log_line)
+        LoggingLink().show(self, context, logging_url(target, deployed.owner, time.time()))
+        Outages(self._log_line).retry(lambda: proxy.deploy(spec))
+        self._log_line(f"The proxy is at {deployed.address}, for {deployed.slices} x {deployed.accelerator.name}.")
         return deployed.to_dict()
 
 
@@ -110,4 +111,4 @@ class PathwaysProxyCleanupOperator(InterruptibleOperator):
     def _run(self, context: Context) -> None:
         deployed = ProxyContext.from_dict(self.proxy)
         if not deployed.place.rehearses:
-            Outages(self._say).insist(lambda: self._services.proxy(deployed, self._say).delete())
+            Outages(self._log_line).retry(lambda: self._services.proxy(deployed, self._log_line).delete())

@@ -9,22 +9,22 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, AirflowSkipException, Context
 
+from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.interruptible import InterruptibleOperator
+from airflow_keras_remote._airflow.task_state import task_state
 from airflow_keras_remote.errors import KerasRemoteError, RegressionError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.hooks.task_state import task_state
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.job import Job
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.jobs.summary import headline
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.summary import headline
 from airflow_keras_remote.metrics.facts import Facts, facts_of
 from airflow_keras_remote.metrics.gate import Gate, Quarantine, in_force
 from airflow_keras_remote.metrics.history import Entry, MetricHistory, Series, digest
 from airflow_keras_remote.metrics.readers import Measurements, Reader, read_metrics
 from airflow_keras_remote.metrics.recording import Recorded, describe, record
 from airflow_keras_remote.metrics.samples import MetricsError
-from airflow_keras_remote.operators import task_context
-from airflow_keras_remote.operators.interruptible import InterruptibleOperator
 from airflow_keras_remote.operators.run import JOB_KEY
+from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.context import JobContext
 
 _UNREADABLE = "-unreadable"
 
@@ -70,8 +70,8 @@ class RecordOperator(InterruptibleOperator):
             raise AirflowSkipException("The job was skipped.")
         # A task that did not run this time may still have the XCom of an earlier try.
         submitted = state != "upstream_failed" and ti.xcom_pull(plan.run_task_id, key=JOB_KEY, map_indexes=ti.map_index)
-        job = Job(JobContext.from_dict(submitted), self._services, self._say) if submitted else None
-        place = job.context.place if job else KerasRemoteHook(self.conn_id).place()
+        job = Job(JobContext.from_dict(submitted), self._services, self._log_line) if submitted else None
+        target = job.context.place if job else KerasRemoteHook(self.conn_id).target()
         quarantine = next(filter(in_force, plan.quarantines), None)
         run = Entry(
             id=digest([ti.dag_id, ti.run_id, plan.run_task_id, task_context.run_time(context)]),
@@ -85,14 +85,14 @@ class RecordOperator(InterruptibleOperator):
             quarantined=quarantine is not None,
         )
         run, measured, facts = self._examine(job, run) if job else (run, {}, None)
-        rehearsal = place.rehearses and (self.accelerator.strip().lower() != "cpu" or plan.uses_pathways)
-        history = MetricHistory(self._services.store(place))
+        rehearsal = target.rehearses and (self.accelerator.strip().lower() != "cpu" or plan.uses_pathways)
+        history = MetricHistory(self._services.store(target))
         recorded = record(history, Series(plan.benchmark, plan.labels, {}, rehearsal), run, measured, facts, plan.gates)
         for series, entry in recorded:
-            self._say(describe(series, entry))
+            self._log_line(describe(series, entry))
         # A job whose metrics cannot be read did not fail, and is sent once they can.
         if plan.bigquery and not rehearsal and not run.id.endswith(_UNREADABLE):
-            self._export(plan.bigquery, place, history, recorded, facts or Facts())
+            self._export(plan.bigquery, target, history, recorded, facts or Facts())
 
         if bad := [(series, entry) for series, entry in recorded if entry.status != "passed"]:
             if not quarantine:
@@ -125,12 +125,12 @@ class RecordOperator(InterruptibleOperator):
         try:
             measured = read_metrics(outputs, self._plan.readers, self.log.warning)
         except MetricsError as error:
-            # Under an id of its own, so that the run can still be recorded once the reader is mended.
+            # Under an id of its own, so that the run can still be recorded once the reader is fixed.
             return replace(run, id=run.id + _UNREADABLE, note=str(error)), {}, facts
         note = "It was resumed, so it does not join the baseline." if run.resumed else ""
         return replace(run, status="passed", note=note), measured, facts
 
-    def _export(self, dataset: str, place: Place, history: MetricHistory, recorded: Recorded, facts: Facts) -> None:
+    def _export(self, dataset: str, target: Target, history: MetricHistory, recorded: Recorded, facts: Facts) -> None:
         from airflow_keras_remote.google_cloud.bigquery import export
 
         entry = recorded[0][1]
@@ -143,4 +143,4 @@ class RecordOperator(InterruptibleOperator):
                 "image": facts.image,
             }
         sent = history.store.at("sent")
-        export(self._services.google(place), dataset, recorded, self._plan.job_name, metadata, sent)
+        export(self._services.google(target), dataset, recorded, self._plan.job_name, metadata, sent)

@@ -7,10 +7,10 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import Context
 
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.logs import LogHosts
 from airflow_keras_remote.operators.base import JobOperator
 from airflow_keras_remote.operators.following import WithOutputs, check_log_hosts
+from airflow_keras_remote.state.context import JobContext
+from airflow_keras_remote.state.logs import LogHosts
 
 JOB_KEY = "keras_remote_job"
 

@@ -12,21 +12,21 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, Context, XComArg
 
+from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.arguments import is_template
 from airflow_keras_remote.errors import InvalidJobError, UserCodeError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.jobs import stage_job
-from airflow_keras_remote.jobs.lifecycle import Caller
-from airflow_keras_remote.jobs.options import check_option
-from airflow_keras_remote.jobs.payload import Payload
-from airflow_keras_remote.jobs.rounds import Rounds
-from airflow_keras_remote.jobs.spec import Work
-from airflow_keras_remote.jobs.stage import MAX_JOB_RETRIES, Stage
-from airflow_keras_remote.jobs.stage_job import check_jobs
-from airflow_keras_remote.operators import task_context
-from airflow_keras_remote.operators.arguments import is_template
+from airflow_keras_remote.lifecycle.decide import Caller
+from airflow_keras_remote.lifecycle.rounds import Rounds
+from airflow_keras_remote.lifecycle.stage import MAX_JOB_RETRIES, Stage
 from airflow_keras_remote.operators.base import JobOperator
 from airflow_keras_remote.operators.data import ResolveMixin
 from airflow_keras_remote.operators.stage_packer import StagePacker
+from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.spec import stage_job
+from airflow_keras_remote.spec.job_spec import Work
+from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.stage_job import check_jobs
 
 # Each follows the rules of a job's option.
 _OPTIONS = {
@@ -115,22 +115,22 @@ class RunStageOperator(JobOperator):
 
     def _run(self, context: Context) -> dict[str, dict[str, Any]]:
         jobs, options = check_jobs(self.jobs), self._stage_options()
-        place = KerasRemoteHook(self.conn_id).place()
+        target = KerasRemoteHook(self.conn_id).target()
         caller = Caller(task_context.task_try(context), "finished", self._deadline(context))
-        rounds = Rounds(place, task_context.owner(context), task_context.opener(context), self._services)
+        rounds = Rounds(target, task_context.owner(context), task_context.submitter(context), self._services)
         adopted = rounds.adopt()
         if not adopted and (before := rounds.current()) and not rounds.is_overtaken():
-            Stage(before, caller, self._services, self._say).wait_until_stopped()
-        spec, stager = self._accepted_spec(place, context)
+            Stage(before, caller, self._services, self._log_line).wait_until_stopped()
+        spec, stager = self._accepted_spec(target, context)
         spec = replace(spec, run_timeout=options.get("job_timeout", spec.run_timeout))
         with tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
-            packer = StagePacker(context, self.code, Path(scratch), stager, self._say)
+            packer = StagePacker(context, self.code, Path(scratch), stager, self._log_line)
             parts = [packer.pack(job, spec) for job in jobs]
-            image = self._with_image(spec, place, context).image
-            stage = Stage(adopted or rounds.open(spec, Payload()), caller, self._services, self._say)
+            image = self._with_image(spec, target, context).image
+            stage = Stage(adopted or rounds.open(spec, Payload()), caller, self._services, self._log_line)
             if adopted:
-                self._say("This is a retry, so jobs that have succeeded are not run again.")
-            usual = os.cpu_count() or 1 if place.backend == "local" else _CONCURRENT_ON_A_CLUSTER
+                self._log_line("This is a retry, so jobs that have succeeded are not run again.")
+            usual = os.cpu_count() or 1 if target.backend == "local" else _CONCURRENT_ON_A_CLUSTER
             stage.start(
                 [replace(part, spec=replace(part.spec, image=image)) for part in parts],
                 options.get("max_concurrent", usual),

@@ -12,15 +12,15 @@ from urllib.parse import quote
 
 from airflow.providers.common.compat.sdk import Context
 
+from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote.images.project import Project
-from airflow_keras_remote.jobs.data import Stager
-from airflow_keras_remote.jobs.options import check_option
-from airflow_keras_remote.jobs.payload import Payload, defining_file, pack_folder, pack_project
-from airflow_keras_remote.jobs.pickling import write_call
-from airflow_keras_remote.jobs.spec import JobSpec
-from airflow_keras_remote.jobs.stage import Part
-from airflow_keras_remote.jobs.stage_job import StageJob, payload_json
-from airflow_keras_remote.operators import task_context
+from airflow_keras_remote.lifecycle.stage import Part
+from airflow_keras_remote.packaging.data import Stager
+from airflow_keras_remote.packaging.payload import Payload, defining_file, pack_folder, pack_project
+from airflow_keras_remote.packaging.pickling import write_call
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.stage_job import StageJob, payload_json
 
 
 class StagePacker:
@@ -30,17 +30,17 @@ class StagePacker:
         code: str | os.PathLike[str] | None,
         scratch: Path,
         stager: Stager,
-        say: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
         self._code = code
-        self._say = say
+        self._log_line = log
         self._context = context
         self._scratch = scratch
         self._stager = stager
         self._bundles: dict[Project | None, Payload] = {}
 
     def pack(self, job: StageJob, shared: JobSpec) -> Part:
-        folder, say = Path(tempfile.mkdtemp(dir=self._scratch)), self._say
+        folder, log = Path(tempfile.mkdtemp(dir=self._scratch)), self._log_line
         own: dict[str, Any] = {
             name: f"{uri}/{quote(job.name, safe='').replace('..', '%2E%2E')}"
             for name in ("output_uri", "checkpoint_dir")
@@ -51,7 +51,7 @@ class StagePacker:
             project = task_context.project(self._context, defining_file(function))
             kwargs = task_context.with_context_values(function, [], job.payload or {}, self._context, lambda _: None)
             write_call(function, [], kwargs, project.root, folder / "call", self._stager.stage)
-            code = self._bundle(project, lambda: pack_project(project, folder, say))
+            code = self._bundle(project, lambda: pack_project(project, folder, log))
             return Part(job.name, replace(spec, work="function"), replace(code, call=folder / "call"))
         (folder / "payload.json").write_text(payload_json(job))
         inputs = {**spec.inputs, "JOB_PAYLOAD_FILE": self._stager.stage(str(folder / "payload.json"))}
@@ -61,7 +61,7 @@ class StagePacker:
         return Part(
             job.name,
             spec,
-            self._bundle(None, lambda: pack_folder(shipped, task_context.project(self._context), folder, say)),
+            self._bundle(None, lambda: pack_folder(shipped, task_context.project(self._context), folder, log)),
         )
 
     def _bundle(self, project: Project | None, pack: Callable[[], Payload]) -> Payload:

@@ -7,11 +7,11 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import Context, XComArg
 
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.logs import LogHosts
-from airflow_keras_remote.operators.arguments import check_output
+from airflow_keras_remote._airflow.arguments import check_output
+from airflow_keras_remote._airflow.interruptible import resolve_deferrable
 from airflow_keras_remote.operators.following import FollowingOperator, WithOutputs, check_log_hosts
-from airflow_keras_remote.operators.interruptible import resolve_deferrable
+from airflow_keras_remote.state.context import JobContext
+from airflow_keras_remote.state.logs import LogHosts
 
 
 class StreamLogsOperator(FollowingOperator, WithOutputs):

@@ -9,10 +9,10 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.errors import ConfigurationError
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.jobs.backend import rehearsed_devices
-from airflow_keras_remote.jobs.pathways import PROXY_PORT, ProxyContext
+from airflow_keras_remote.lifecycle.backend import rehearsed_devices
+from airflow_keras_remote.spec.pathways import PROXY_PORT, ProxyContext
 
 _log = logging.getLogger(__name__)
 

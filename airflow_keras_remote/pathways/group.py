@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from airflow.providers.common.compat.sdk import TaskGroup, XComArg
 
+from airflow_keras_remote._airflow.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
 from airflow_keras_remote.operators import PathwaysProxyCleanupOperator, PathwaysProxyOperator
-from airflow_keras_remote.operators.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
 from airflow_keras_remote.sensors import PathwaysProxyReadySensor
 
 

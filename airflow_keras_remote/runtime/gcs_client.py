@@ -22,11 +22,11 @@ _LONGEST_PAUSE_SECONDS = 8
 
 
 class GcsClient:
-    """:param patience: For how many seconds to keep trying."""
+    """:param timeout: For how many seconds to keep trying."""
 
-    def __init__(self, token: TokenSource, patience: float) -> None:
+    def __init__(self, token: TokenSource, timeout: float) -> None:
         self._token = token
-        self._patience = patience
+        self._timeout = timeout
         self._refusals = 0
         endpoint = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
         self.endpoint = (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")
@@ -40,7 +40,7 @@ class GcsClient:
             except StoreUnavailable as error:
                 if progress() > furthest:
                     give_up_at, pause, furthest = None, 0.0, progress()
-                give_up_at = give_up_at or time.monotonic() + self._patience
+                give_up_at = give_up_at or time.monotonic() + self._timeout
                 if time.monotonic() > give_up_at:
                     raise StoreUnavailable(f"Cannot {action}: {error}") from None
             except StoreError as error:

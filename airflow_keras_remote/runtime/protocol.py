@@ -16,6 +16,7 @@ CODE = "code.zip"
 CALL = "call.pkl"
 METRICS = "metrics.jsonl"
 
+Platform = Literal["cpu", "gpu", "tpu"]
 HostStatus = Literal[
     "succeeded",
     "failed",
@@ -82,7 +83,7 @@ class Assignment:
     coordinator: str
     awaited: list[str]
     """Servers, as host:port, that must listen before the work begins."""
-    platform: Literal["cpu", "gpu", "tpu"]
+    platform: Platform
     rehearsed_devices: int
     """Above zero in a rehearsal."""
     jax_version: str | None

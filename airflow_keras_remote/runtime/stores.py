@@ -10,8 +10,8 @@ from airflow_keras_remote.runtime.inputs import local_path
 from airflow_keras_remote.runtime.store import Store, StoreError
 
 # A job has no second chance to save its result. Airflow's side polls, and rides out an outage by itself.
-_JOB_PATIENCE_SECONDS = 300
-_AIRFLOW_PATIENCE_SECONDS = 10
+_JOB_TIMEOUT_SECONDS = 300
+_AIRFLOW_TIMEOUT_SECONDS = 10
 
 
 def open_store(uri: str, token: Callable[[bool], str] | None = None) -> Store:
@@ -23,7 +23,7 @@ def open_store(uri: str, token: Callable[[bool], str] | None = None) -> Store:
     from airflow_keras_remote.runtime.gcs_client import GcsClient
     from airflow_keras_remote.runtime.gcs_store import GcsStore
 
-    client = GcsClient(token or _pod_token(), _AIRFLOW_PATIENCE_SECONDS if token else _JOB_PATIENCE_SECONDS)
+    client = GcsClient(token or _pod_token(), _AIRFLOW_TIMEOUT_SECONDS if token else _JOB_TIMEOUT_SECONDS)
     bucket, _, prefix = uri[len("gs://") :].partition("/")
     return GcsStore(client, bucket, prefix)
 

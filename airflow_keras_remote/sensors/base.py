@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import BaseSensorOperator
 
-from airflow_keras_remote.hooks.handover import handover_seconds
+from airflow_keras_remote._airflow.handover import handover_seconds
 
 # Long enough for a warm start, which would otherwise cost a whole poke interval.
 FIRST_POKE_SECONDS = 8

@@ -8,12 +8,12 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, Context, XComArg
 
+from airflow_keras_remote._airflow.arguments import check_output
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote._airflow.task_context import is_first_poke
 from airflow_keras_remote.errors import CouldNotStartError, UnavailableError
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.jobs.pathways import ProxyContext
-from airflow_keras_remote.operators.arguments import check_output
-from airflow_keras_remote.operators.task_context import is_first_poke
 from airflow_keras_remote.sensors.base import FIRST_POKE_SECONDS, UnhurriedSensor
+from airflow_keras_remote.spec.pathways import ProxyContext
 
 
 class PathwaysProxyReadySensor(UnhurriedSensor):

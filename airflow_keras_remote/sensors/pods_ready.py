@@ -8,14 +8,14 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseSensorOperator, Context, XComArg
 
+from airflow_keras_remote._airflow.arguments import check_output
+from airflow_keras_remote._airflow.interruptible import resolve_deferrable
+from airflow_keras_remote._airflow.task_context import is_first_poke
 from airflow_keras_remote.errors import CouldNotStartError
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.follower import Follower
-from airflow_keras_remote.operators.arguments import check_output
+from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.operators.following import FollowingOperator
-from airflow_keras_remote.operators.interruptible import resolve_deferrable
-from airflow_keras_remote.operators.task_context import is_first_poke
 from airflow_keras_remote.sensors.base import FIRST_POKE_SECONDS, UnhurriedSensor
+from airflow_keras_remote.state.context import JobContext
 
 
 class PodsReadySensor(FollowingOperator, UnhurriedSensor):

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_keras_remote.hooks.handover import handover_seconds
+from airflow_keras_remote._airflow.handover import handover_seconds
 
 # Airflow closes a trigger's log when it ends, without the lines still in their pipe. A full pipe drains in about 1 s.
 _LOG_DRAIN_SECONDS = 5

@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.hooks.task_state import is_active, task_state
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote._airflow.task_state import is_active, task_state
 from airflow_keras_remote.images.builder import RemoteBuild
-from airflow_keras_remote.jobs.place import Place
+from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.triggers.base import WaitingTrigger
 from airflow_keras_remote.triggers.threads import in_thread
 
@@ -31,4 +31,4 @@ class BuildTrigger(WaitingTrigger):
             await in_thread(lambda: self._attach().cancel())
 
     def _attach(self) -> RemoteBuild:
-        return AirflowServices().remote_build(Place(**self.place), self.build, lambda text: self.log.info("%s", text))
+        return AirflowServices().remote_build(Target(**self.place), self.build, lambda text: self.log.info("%s", text))

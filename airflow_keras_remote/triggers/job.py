@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.hooks.task_state import reason_to_stop, task_state
-from airflow_keras_remote.jobs.context import JobContext
-from airflow_keras_remote.jobs.follower import Follower
-from airflow_keras_remote.jobs.lifecycle import Caller
-from airflow_keras_remote.jobs.logs import LogHosts
-from airflow_keras_remote.jobs.records import TaskTry
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote._airflow.task_state import reason_to_stop, task_state
+from airflow_keras_remote.lifecycle.decide import Caller
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.state.context import JobContext
+from airflow_keras_remote.state.logs import LogHosts
+from airflow_keras_remote.state.records import TaskTry
 from airflow_keras_remote.triggers.base import WaitingTrigger
 from airflow_keras_remote.triggers.threads import in_thread
 
@@ -45,7 +45,7 @@ class JobTrigger(WaitingTrigger):
         if self._follower is None:
             caller = Caller(TaskTry(**self.caller["by"]), self.caller["goal"], self.caller["deadline"])
             context = JobContext.from_dict(self.job)
-            self._follower = Follower(context, caller, AirflowServices(), self._say, self.log_hosts)
+            self._follower = Follower(context, caller, AirflowServices(), self._log_line, self.log_hosts)
         return self._follower
 
     def _stop_if_abandoned(self) -> None:
@@ -53,5 +53,5 @@ class JobTrigger(WaitingTrigger):
         if reason := reason_to_stop(task_state(self.task_instance), self.caller["goal"] == "finished"):
             self._follow().stop_job("cancelled", reason)
 
-    def _say(self, text: str) -> None:
+    def _log_line(self, text: str) -> None:
         self.log.info("%s", text)

@@ -14,12 +14,12 @@ from fastapi import Depends, FastAPI, HTTPException, Path
 from fastapi.responses import HTMLResponse, JSONResponse
 from sqlalchemy import select
 
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.jobs.place import Place
 from airflow_keras_remote.metrics.history import MetricHistory
 from airflow_keras_remote.runtime.store import StoreError
+from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.ui import page
 from airflow_keras_remote.ui.plugin import airflow_path
 
@@ -36,9 +36,9 @@ def show_page() -> HTMLResponse:
 @app.get("/benchmarks/series")
 def list_series(user: User) -> JSONResponse:
     rows, unreadable = [], []
-    for conn_id, place in _places().items():
+    for conn_id, target in _targets().items():
         try:
-            rows += [page.row(conn_id, each) for each in MetricHistory(AirflowServices().store(place)).overviews()]
+            rows += [page.row(conn_id, each) for each in MetricHistory(AirflowServices().store(target)).overviews()]
         except (KerasRemoteError, StoreError):
             # The cause would name a bucket or an account, which this user may have no right to know.
             unreadable.append(conn_id)
@@ -50,8 +50,8 @@ def list_series(user: User) -> JSONResponse:
 
 @app.get("/benchmarks/series/{conn_id}/{series_id}")
 def list_runs(conn_id: str, series_id: Annotated[str, Path(pattern="^[0-9a-f]+$")], user: User) -> JSONResponse:
-    place, allowed = _places().get(conn_id), _readable_dags(user)
-    history = MetricHistory(AirflowServices().store(place)) if place else None
+    target, allowed = _targets().get(conn_id), _readable_dags(user)
+    history = MetricHistory(AirflowServices().store(target)) if target else None
     overview = history and history.overview(series_id)
     if not history or not overview or overview.latest.dag_id not in allowed:
         raise HTTPException(404, "There is no such series.")
@@ -63,7 +63,7 @@ def _readable_dags(user: Any) -> set[str]:
     return set(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
 
 
-def _places() -> dict[str, Place]:
+def _targets() -> dict[str, Target]:
     """One connection for each store. Those in a secrets backend cannot be listed, but the default can be tried."""
     with create_session() as session:
         stored = session.scalars(
@@ -74,11 +74,11 @@ def _places() -> dict[str, Place]:
         for name, value in os.environ.items()
         if name.startswith("AIRFLOW_CONN_") and "keras_remote" in value.replace("-", "_")
     ]
-    by_storage: dict[str, tuple[str, Place]] = {}
+    by_storage: dict[str, tuple[str, Target]] = {}
     for conn_id in dict.fromkeys([DEFAULT_CONN_ID, *sorted([*stored, *from_env])]):
         try:
-            place = KerasRemoteHook(conn_id).place()
+            target = KerasRemoteHook(conn_id).target()
         except ConfigurationError:
             continue
-        by_storage.setdefault(place.storage, (conn_id, place))
+        by_storage.setdefault(target.storage, (conn_id, target))
     return dict(by_storage.values())

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from airflow_keras_remote.errors import CouldNotStartError, JobLostError, PreemptedError, UserCodeError
-from airflow_keras_remote.jobs.job import Job
+from airflow_keras_remote.lifecycle.job import Job
 from tests.cluster.cluster import STATE
 from tests.cluster.commands import run
 from tests.support.jobs import Jobs, kubernetes_extra, leftovers, make_folder

@@ -9,9 +9,9 @@ import pytest
 from airflow_keras_remote import Pathways
 from airflow_keras_remote.backends.kubernetes.workloads import kind_of
 from airflow_keras_remote.errors import ConfigurationError, JobLostError, UserCodeError
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.context import workload_name
-from airflow_keras_remote.jobs.records import Launch
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.state.context import workload_name
+from airflow_keras_remote.state.records import Launch
 from tests.support.controllers import check_job_set_names
 from tests.support.jobs import Jobs, kubernetes_extra, leftovers
 from tests.support.probe import Probe, make_probe

@@ -10,10 +10,10 @@ import httpx
 import pytest
 
 from airflow_keras_remote import Image
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.errors import BuildError, ConfigurationError
-from airflow_keras_remote.hooks.services import AirflowServices
 from airflow_keras_remote.images.project import Project
-from airflow_keras_remote.jobs.place import parse_place
+from airflow_keras_remote.spec.target import parse_target
 from tests.support.package_index import wheel_hash
 
 
@@ -27,7 +27,7 @@ def start(extra, log):
     """What one task does: it returns the cached image, or a build."""
 
     def start(requirements, **fields):
-        builder = AirflowServices().builder(parse_place("test", {**extra, **fields}), log.append)
+        builder = AirflowServices().builder(parse_target("test", {**extra, **fields}), log.append)
         return builder.build(builder.recipe(Image(requirements), "tpu", Project(Path(), Path()), 0))
 
     return start
@@ -136,8 +136,8 @@ def test_an_index_token_is_in_no_log_layer_or_source_and_rotating_it_keeps_the_i
 
 
 def test_a_tag_in_artifact_registry_is_pinned_and_other_registries_are_not_asked(google, extra):
-    services, place = AirflowServices(), parse_place("test", extra)
-    assert services.pin(place, "quay.example/team/image:1") == "quay.example/team/image:1"
+    services, target = AirflowServices(), parse_target("test", extra)
+    assert services.pin(target, "quay.example/team/image:1") == "quay.example/team/image:1"
     assert not google.requests
     with pytest.raises(ConfigurationError, match=r"Artifact Registry has no .*/team/image:1"):
-        services.pin(place, f"{google.repository}/team/image:1")
+        services.pin(target, f"{google.repository}/team/image:1")

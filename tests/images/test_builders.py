@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from airflow_keras_remote import Image
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.errors import BuildError
-from airflow_keras_remote.hooks.services import AirflowServices
 from airflow_keras_remote.images.environments import EnvironmentBuilder, environment_python
 from airflow_keras_remote.images.project import Project
-from airflow_keras_remote.jobs.place import parse_place
+from airflow_keras_remote.spec.target import parse_target
 from tests.support.jobs import kubernetes_extra
 
 # There is no Docker engine here. This takes docker's arguments, and reports a push in docker's words.
@@ -73,7 +73,7 @@ def test_a_tool_builds_once_for_a_cluster_without_google(
         [],
         kubernetes_extra(kubernetes.shared, namespace, builder=tool, registry=f"{cluster.registry}/{namespace}"),
     )
-    builder = AirflowServices().builder(parse_place("test", extra), log.append)
+    builder = AirflowServices().builder(parse_target("test", extra), log.append)
     wanted = Image([index.option("s3cret"), "mine"], base_image=cluster.python_image)
 
     image = build(builder, wanted)

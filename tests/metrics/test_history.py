@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from airflow_keras_remote import Gate
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote._airflow.settings import readable_settings
 from airflow_keras_remote.errors import ConfigurationError, InvalidJobError, KerasRemoteError
 from airflow_keras_remote.google_cloud.bigquery import export
-from airflow_keras_remote.hooks.services import AirflowServices
-from airflow_keras_remote.jobs.place import Place
 from airflow_keras_remote.metrics.facts import Facts
 from airflow_keras_remote.metrics.history import Entry, MetricHistory, Series
 from airflow_keras_remote.metrics.recording import accept, describe, record
-from airflow_keras_remote.operators.settings import readable_settings
 from airflow_keras_remote.runtime.file_store import FileStore
+from airflow_keras_remote.spec.target import Target
 from benchmarks.gate_rates import rates
 from tests.google_cloud import FakeGoogle
 
@@ -152,12 +152,12 @@ def test_bigquery_gets_xlmls_rows_once(tmp_path, monkeypatch):
         connection = json.dumps({"conn_type": "google_cloud_platform", "extra": google.connection_extra})
         for name, value in {**google.env, "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT": connection}.items():
             monkeypatch.setenv(name, value)
-        services, place = AirflowServices(), Place("gke", "gs://jobs/airflow")
-        history = MetricHistory(services.store(place))
+        services, target = AirflowServices(), Target("gke", "gs://jobs/airflow")
+        history = MetricHistory(services.store(target))
 
         def send(status, measured, dataset="test-project.benchmarks"):
             recorded = record(history, SERIES, Entry(status, 0, status, "me", "d", "r", "t"), measured, None, [])
-            export(services.google(place), dataset, recorded, "b.2", {"run_id": "r"}, history.store.at("sent"))
+            export(services.google(target), dataset, recorded, "b.2", {"run_id": "r"}, history.store.at("sent"))
 
         google.fail("bigquery", "POST", "metadata_history/insertAll", None, "lose_reply")
         for _ in range(2):

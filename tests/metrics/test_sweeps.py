@@ -5,7 +5,7 @@ from airflow.sdk import DAG
 
 from airflow_keras_remote import Benchmark, Image, Quarantine
 from airflow_keras_remote.errors import InvalidJobError
-from airflow_keras_remote.jobs.spec import SlotPool
+from airflow_keras_remote.spec.job_spec import SlotPool
 from tests.support.probe import Probe, make_probe
 
 

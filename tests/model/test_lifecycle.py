@@ -23,16 +23,16 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from airflow_keras_remote.accelerators import parse_accelerator
 from airflow_keras_remote.errors import JobError, UnavailableError
-from airflow_keras_remote.jobs import lifecycle
-from airflow_keras_remote.jobs.follower import Follower
-from airflow_keras_remote.jobs.job import Job
-from airflow_keras_remote.jobs.payload import Payload
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.jobs.records import Opener, Owner, TaskTry
-from airflow_keras_remote.jobs.rounds import Rounds
-from airflow_keras_remote.jobs.spec import JobSpec
+from airflow_keras_remote.lifecycle import decide
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.rounds import Rounds
+from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.spec.accelerators import parse_accelerator
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
 from tests.model.world import ModelCluster, World
 
 RUNS = int(os.environ.get("KERAS_REMOTE_MODEL_RUNS", 200))
@@ -55,7 +55,9 @@ class Process(greenlet.greenlet):
         self.by = TaskTry(task_id, airflow.tries[task_id], airflow.max_tries[task_id])
         self.goal = airflow.steps[task_id]
         first = self.by.try_number == self.by.max_tries - RETRIES + 1
-        self.opener = Opener(self.by, first, airflow.run_started, airflow.clears) if task_id == airflow.first else None
+        self.submitter = (
+            Submitter(self.by, first, airflow.run_started, airflow.clears) if task_id == airflow.first else None
+        )
         self.follows = self.succeeded = False
         self.result = None
 
@@ -65,8 +67,8 @@ class Process(greenlet.greenlet):
 
     def run(self, _):
         with contextlib.suppress(JobError, UnavailableError):
-            if self.opener:
-                rounds = Rounds(Place("model", "file:///"), Owner("d", "r", "t", -1), self.opener, self.world)
+            if self.submitter:
+                rounds = Rounds(Target("model", "file:///"), Owner("d", "r", "t", -1), self.submitter, self.world)
                 spec = JobSpec("function", parse_accelerator("cpu"), 2, 1e6, 1e6, 1, env={"CODE": str(self.code)})
                 self.context = rounds.adopt() or rounds.cancel_current(quiet) or rounds.open(spec, Payload())
             self.follows = True
@@ -76,7 +78,7 @@ class Process(greenlet.greenlet):
             self.result, self.succeeded = follower.finish(), True
 
     def follower(self):
-        caller = lifecycle.Caller(self.by, self.goal)
+        caller = decide.Caller(self.by, self.goal)
         return Follower(self.context, caller, self.world, quiet, log_hosts=[], clock=self.world.clock)
 
     def on_kill(self, _=None):
@@ -266,15 +268,15 @@ def test_the_rules_hold():
 @pytest.mark.parametrize(
     ("target", "sabotage", "finding"),
     [
-        ("lifecycle.may_be_working", lambda real: lambda pod, now: False, "two live attempts"),
+        ("decide.may_be_working", lambda real: lambda pod, now: False, "two live attempts"),
         (
-            "lifecycle.judge",
+            "decide.judge",
             lambda real: lambda attempt, spec, *rest: real(attempt, replace(spec, hosts=1), *rest),
             "a success that some host did not earn",
         ),
-        ("rounds.adopts_current_round", lambda real: lambda history, opener: True, "an old round's result"),
+        ("rounds.adopts_current_round", lambda real: lambda history, submitter: True, "an old round's result"),
         (
-            "lifecycle.next_removal",
+            "decide.next_removal",
             lambda real: lambda attempt, *rest: None if attempt.outcome.kind == "succeeded" else real(attempt, *rest),
             "something left once the job had ended",
         ),
@@ -282,7 +284,7 @@ def test_the_rules_hold():
 )
 def test_the_model_finds_each_rule_broken(monkeypatch, target, sabotage, finding):
     module, name = target.split(".")
-    owner = __import__(f"airflow_keras_remote.jobs.{module}", fromlist=[name])
+    owner = __import__(f"airflow_keras_remote.lifecycle.{module}", fromlist=[name])
     monkeypatch.setattr(owner, name, sabotage(getattr(owner, name)))
     with pytest.raises(AssertionError, match=finding):
         explore(2000, [Phase.generate])

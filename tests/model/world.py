@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import greenlet
 
 from airflow_keras_remote.errors import UnavailableError
-from airflow_keras_remote.jobs.backend import Backend, Observation, Pod
+from airflow_keras_remote.lifecycle.backend import Backend, Observation, Pod
 from airflow_keras_remote.runtime.protocol import Abort, HostExit, HostStart, Moment, encode, pod_key
 from airflow_keras_remote.runtime.store import Store
 
@@ -37,10 +37,10 @@ class World:
         self.now += 0.001
         return self.now
 
-    def store(self, place):
+    def store(self, target):
         return MemoryStore(self, "")
 
-    def backend(self, place):
+    def backend(self, target):
         return ModelCluster(self)
 
 
@@ -140,7 +140,7 @@ class ModelPod:
 
 class ModelCluster(Backend):
     poll_seconds = 0
-    site = "the model"
+    location = "the model"
 
     def __init__(self, world):
         self.world = world

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from airflow_keras_remote.jobs.place import Place, parse_place
+from airflow_keras_remote.spec.target import Target, parse_target
 from tests.support.waiting import eventually
 
 
@@ -69,4 +69,4 @@ def test_the_connection_form_saves_a_valid_connection_from_the_backend_alone(pag
     saved = eventually(lambda: airflow.api("GET", "connections/from_the_form"))
     assert saved["conn_type"] == "keras_remote"
     extra = {**json.loads(saved["extra"]), "storage": "file:///jobs"}
-    assert parse_place("from_the_form", extra) == Place("local", "file:///jobs")
+    assert parse_target("from_the_form", extra) == Target("local", "file:///jobs")

@@ -14,11 +14,12 @@ from airflow_keras_remote.backends.kubernetes.tunnel import tunnel
 from airflow_keras_remote.errors import ConfigurationError, CouldNotStartError, InvalidJobError
 from airflow_keras_remote.images.environments import EnvironmentBuilder, environment_python
 from airflow_keras_remote.images.project import Project
-from airflow_keras_remote.jobs.garbage import collect
-from airflow_keras_remote.jobs.pathways import PROXY_PORT, client_image
-from airflow_keras_remote.jobs.proxy import PROXY_OPTIONS, check_proxy_option, proxy_context, proxy_spec
-from airflow_keras_remote.jobs.records import Owner
+from airflow_keras_remote.lifecycle.garbage import collect
+from airflow_keras_remote.lifecycle.proxy import proxy_context, proxy_spec
 from airflow_keras_remote.operators import PathwaysProxyOperator
+from airflow_keras_remote.spec.pathways import PROXY_PORT, client_image
+from airflow_keras_remote.spec.proxy import PROXY_OPTIONS, check_proxy_option
+from airflow_keras_remote.state.records import Owner
 from tests.jobs.test_garbage import Runs
 from tests.pathways.conftest import JAX
 from tests.support.jobs import leftovers
@@ -43,7 +44,7 @@ def deploy(kubernetes, settings):
     def deploy(run_id="run", **more):
         operator = PathwaysProxyOperator(task_id="proxy", **settings, **more)
         options = {name: check_proxy_option(name, getattr(operator, name)) for name in PROXY_OPTIONS}
-        context = proxy_context(options, kubernetes.place, owner := Owner("dag", run_id, "proxy", -1))
+        context = proxy_context(options, kubernetes.target, owner := Owner("dag", run_id, "proxy", -1))
         proxy = kubernetes.services.proxy(context, kubernetes.log.append)
         proxy.deploy(proxy_spec(options, context, owner))
         return proxy, context
@@ -92,17 +93,19 @@ def test_a_proxy_that_ends_by_itself_says_why_and_is_collected(deploy, kubernete
     with pytest.raises(CouldNotStartError, match=message):
         eventually(lambda: not proxy.what_is_missing())
     deploy("alive")
-    (row,) = eventually(lambda: collect(kubernetes.place, kubernetes.services, Runs("proxy"), 3600, dry_run=False))
+    (row,) = eventually(lambda: collect(kubernetes.target, kubernetes.services, Runs("proxy"), 3600, dry_run=False))
     assert row["kind"] == "proxy"
     with pytest.raises(CouldNotStartError, match="is gone"):
         proxy.what_is_missing()
-    assert [row["kind"] for row in collect(kubernetes.place, kubernetes.services, Runs(), 3600, True)] == ["proxy"]
+    assert [row["kind"] for row in collect(kubernetes.target, kubernetes.services, Runs(), 3600, True)] == ["proxy"]
 
 
 def test_the_tunnel_carries_several_connections_and_closes(deploy, kubernetes):
     proxy, _ = deploy()
     eventually(lambda: "placed 0" in proxy.what_is_missing())
-    with tunnel(kubernetes.services.cluster(kubernetes.place), proxy.running_pod(), PROXY_PORT, pytest.fail) as address:
+    with tunnel(
+        kubernetes.services.cluster(kubernetes.target), proxy.running_pod(), PROXY_PORT, pytest.fail
+    ) as address:
         clients = [socket.create_connection(address.split(":"), 30) for _ in range(2)]
         for client in clients:
             client.sendall(data := os.urandom(300_000))

@@ -6,7 +6,7 @@ from airflow_keras_remote import Image, Pathways
 from airflow_keras_remote.errors import CouldNotStartError, InvalidJobError, UserCodeError
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.recipe import make_recipe
-from airflow_keras_remote.jobs.pathways import JAX_VERSIONS, client_image
+from airflow_keras_remote.spec.pathways import JAX_VERSIONS, client_image
 from tests.pathways.conftest import JAX
 from tests.support.jobs import leftovers
 from tests.support.waiting import eventually

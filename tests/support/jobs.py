@@ -11,20 +11,20 @@ from pathlib import Path
 import pytest
 
 from airflow_keras_remote import Image
-from airflow_keras_remote.hooks.services import AirflowServices
+from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.images.environments import EnvironmentBuilder
 from airflow_keras_remote.images.project import Project
-from airflow_keras_remote.jobs.data import Stager
-from airflow_keras_remote.jobs.follower import Follower
-from airflow_keras_remote.jobs.lifecycle import Caller
-from airflow_keras_remote.jobs.options import OPTIONS, check_option
-from airflow_keras_remote.jobs.pathways import with_images
-from airflow_keras_remote.jobs.payload import Payload, pack_folder, pack_function
-from airflow_keras_remote.jobs.place import parse_place
-from airflow_keras_remote.jobs.records import Opener, Owner, TaskTry
-from airflow_keras_remote.jobs.rounds import Rounds
-from airflow_keras_remote.jobs.spec import build_spec
+from airflow_keras_remote.lifecycle.decide import Caller
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.rounds import Rounds
 from airflow_keras_remote.operators.base import JobOperator
+from airflow_keras_remote.packaging.data import Stager
+from airflow_keras_remote.packaging.payload import Payload, pack_folder, pack_function
+from airflow_keras_remote.spec.job_spec import build_spec
+from airflow_keras_remote.spec.options import OPTIONS, check_option
+from airflow_keras_remote.spec.pathways import with_images
+from airflow_keras_remote.spec.target import parse_target
+from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
 from tests.support.waiting import eventually
 
 DEFAULTS = {name: inspect.signature(JobOperator.__init__).parameters[name].default for name in OPTIONS}
@@ -41,7 +41,7 @@ class Jobs:
 
     def __init__(self, extra, image, project, shared, env=None):
         self.env = env or {}
-        self.place = parse_place("test", extra)
+        self.target = parse_target("test", extra)
         self.image = image
         self.project = project
         self.shared = shared
@@ -55,7 +55,7 @@ class Jobs:
         return "\n".join(self.log)
 
     def stager(self):
-        return Stager(self.place, self.services, self.project, self.log.append)
+        return Stager(self.target, self.services, self.project, self.log.append)
 
     def submit(self, work, *args, task_id="train", code=None, goal="finished", log_hosts="auto", **options):
         """Open a round, and return a follower of it that has not yet polled."""
@@ -64,17 +64,19 @@ class Jobs:
         image, options["env"] = options.pop("image"), {**self.env, **(options["env"] or {})}
         checked = {name: check_option(name, value) for name, value in options.items()}
         spec = replace(build_spec(checked, kind, work if kind == "manifest" else None, None), image=image)
-        spec = self.services.backend(self.place).accept(self.adjust(spec))
-        if spec.pathways and not self.place.rehearses:
-            spec = replace(spec, pathways=with_images(spec.pathways, None, self.place))
-        opener = Opener(TaskTry(task_id, 1, 0), True, 0, 0)
+        spec = self.services.backend(self.target).accept(self.adjust(spec))
+        if spec.pathways and not self.target.rehearses:
+            spec = replace(spec, pathways=with_images(spec.pathways, None, self.target))
+        submitter = Submitter(TaskTry(task_id, 1, 0), True, 0, 0)
         with tempfile.TemporaryDirectory() as scratch:
             project, payload = Project(self.project, self.project), Payload()
             if kind == "function":
                 payload = pack_function(work, args, {}, project, Path(scratch), self.log.append, self.stager().stage)
             elif code:
                 payload = pack_folder(code, project, Path(scratch), self.log.append)
-            context = Rounds(self.place, Owner("dag", "run", task_id, -1), opener, self.services).open(spec, payload)
+            context = Rounds(self.target, Owner("dag", "run", task_id, -1), submitter, self.services).open(
+                spec, payload
+            )
         return self.follow(context, task_id=task_id, goal=goal, log_hosts=log_hosts)
 
     def follow(self, context, try_number=1, task_id="train", goal="finished", log_hosts="auto"):

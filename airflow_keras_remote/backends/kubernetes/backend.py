@@ -28,10 +28,17 @@ from airflow_keras_remote.backends.kubernetes.status import read_observation, se
 from airflow_keras_remote.backends.kubernetes.workloads import chain, companions, kind_of
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.environments import LOCAL_PREFIX
-from airflow_keras_remote.jobs.backend import Backend, Listed, Observation, Workload, WorkloadRefused, for_rehearsal
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.jobs.spec import JobSpec
+from airflow_keras_remote.lifecycle.backend import (
+    Backend,
+    Listed,
+    Observation,
+    Workload,
+    WorkloadRefused,
+    for_rehearsal,
+)
 from airflow_keras_remote.runtime.stores import open_store
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.target import Target
 
 # An ordinary start needs no explanation, and so no request for events.
 _USUAL_START_SECONDS = 4
@@ -40,9 +47,9 @@ _USUAL_START_SECONDS = 4
 class KubernetesBackend(Backend):
     poll_seconds = 12
 
-    def __init__(self, place: Place, connect: Callable[[], KubernetesApi], name: str | None = None) -> None:
+    def __init__(self, target: Target, connect: Callable[[], KubernetesApi], name: str | None = None) -> None:
         """:param name: Identifies a cluster that has several addresses."""
-        self._place = place
+        self._target = target
         self._connect = connect
         self._name = name
         self._relays: dict[str, LogRelay] = {}
@@ -53,21 +60,21 @@ class KubernetesBackend(Backend):
         return self._connect()
 
     @property
-    def site(self) -> str:
+    def location(self) -> str:
         return f"the cluster {self._name or self.api.host}"
 
     def accept(self, spec: JobSpec) -> JobSpec:
         if spec.image.startswith(LOCAL_PREFIX):
             raise InvalidJobError("This image was built for the local backend. Give both tasks the same conn_id.")
         namespace = ((spec.manifest or {}).get("metadata") or {}).get("namespace")
-        if namespace and namespace != self._place.namespace:
+        if namespace and namespace != self._target.namespace:
             raise InvalidJobError(
-                f"The manifest names the namespace {namespace}, but the connection's is {self._place.namespace}. "
+                f"The manifest names the namespace {namespace}, but the connection's is {self._target.namespace}. "
                 "Remove it from the manifest, or use another connection."
             )
-        if spec.proxy and not spec.proxy.place.rehearses and _cluster_of(spec.proxy.place) != _cluster_of(self._place):
+        if spec.proxy and not spec.proxy.place.rehearses and _cluster_of(spec.proxy.place) != _cluster_of(self._target):
             raise InvalidJobError("The job and its proxy are on different clusters. Give both the same conn_id.")
-        spec = for_rehearsal(spec) if self._place.rehearse else spec
+        spec = for_rehearsal(spec) if self._target.rehearse else spec
         # A round keeps the connection's fields, so find a mistake in them now, and before paying for a build.
         self.api.list("pods", limit="1")
         self.api.require(kind_of(spec).resource)
@@ -119,7 +126,7 @@ class KubernetesBackend(Backend):
     def workloads(self) -> list[Listed]:
         listed = []
         for resource in filter(self.api.serves, WORKLOAD_RESOURCES):
-            for item in self.api.list(resource, labelSelector=f"{DEPLOYMENT_LABEL}={deployment_id(self._place)}"):
+            for item in self.api.list(resource, labelSelector=f"{DEPLOYMENT_LABEL}={deployment_id(self._target)}"):
                 metadata = item["metadata"]
                 # What has an owner goes with it.
                 if (owner := owner_of(metadata)) and not metadata.get("ownerReferences"):
@@ -165,5 +172,5 @@ def _versions(pods: list[Manifest]) -> list[str]:
     return [pod["metadata"]["resourceVersion"] for pod in pods]
 
 
-def _cluster_of(place: Place) -> str | None:
-    return place.cluster_name if place.backend == "gke" else place.kubernetes_conn_id
+def _cluster_of(target: Target) -> str | None:
+    return target.cluster_name if target.backend == "gke" else target.kubernetes_conn_id

@@ -8,7 +8,7 @@ import math
 from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.labels import top_metadata, workload_marks
 from airflow_keras_remote.backends.kubernetes.pod import Layout, literal, pod_template
-from airflow_keras_remote.jobs.backend import Workload
+from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS
 
 LAYOUT = Layout("batch.kubernetes.io/job-completion-index", None, "-0")

@@ -8,7 +8,7 @@ from airflow_keras_remote.backends.kubernetes.labels import top_metadata, worklo
 from airflow_keras_remote.backends.kubernetes.merge import merge
 from airflow_keras_remote.backends.kubernetes.placement import NODE_POOL, spans_hosts
 from airflow_keras_remote.backends.kubernetes.pod import Layout, pod_template
-from airflow_keras_remote.jobs.backend import Workload
+from airflow_keras_remote.lifecycle.backend import Workload
 
 LAYOUT = Layout(job.LAYOUT.index_label, "jobset.sigs.k8s.io/job-index", "-slice-0-0")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 
 from airflow_keras_remote.backends.kubernetes.api import Manifest
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.place import Place
-from airflow_keras_remote.jobs.records import Owner
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.records import Owner
 
 DEPLOYMENT_LABEL = "keras-remote/deployment"
 JOB_LABEL = "keras-remote/job"
@@ -15,14 +15,14 @@ WORKLOAD_LABEL = "keras-remote/workload"
 PROXY_LABEL = "keras-remote/proxy"
 
 
-def deployment_id(place: Place) -> str:
-    return hashlib.sha256(place.storage.encode()).hexdigest()[:12]
+def deployment_id(target: Target) -> str:
+    return hashlib.sha256(target.storage.encode()).hexdigest()[:12]
 
 
-def marks(place: Place, owner: Owner, job_name: str, workload_name: str) -> Manifest:
+def marks(target: Target, owner: Owner, job_name: str, workload_name: str) -> Manifest:
     labels = {
         "app.kubernetes.io/managed-by": "airflow-keras-remote",
-        DEPLOYMENT_LABEL: deployment_id(place),
+        DEPLOYMENT_LABEL: deployment_id(target),
         JOB_LABEL: job_name,
         WORKLOAD_LABEL: workload_name,
     }

@@ -7,7 +7,7 @@ from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.labels import top_metadata, workload_marks
 from airflow_keras_remote.backends.kubernetes.placement import NODE_POOL, spans_hosts
 from airflow_keras_remote.backends.kubernetes.pod import Layout, pod_template
-from airflow_keras_remote.jobs.backend import Workload
+from airflow_keras_remote.lifecycle.backend import Workload
 
 _PREFIX = "leaderworkerset.sigs.k8s.io"
 LAYOUT = Layout(f"{_PREFIX}/worker-index", f"{_PREFIX}/group-index", "-0")

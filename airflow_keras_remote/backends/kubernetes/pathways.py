@@ -17,8 +17,8 @@ from airflow_keras_remote.backends.kubernetes.pod import (
     with_last_words,
     workload_pod,
 )
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.pathways import PROXY_PORT, Pathways
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.spec.pathways import PROXY_PORT, Pathways
 
 HEAD = "pathways-head"
 WORKER = "pathways-worker"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from airflow_keras_remote.accelerators import ARM_LABELS, Accelerator
 from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.labels import JOB_LABEL, WORKLOAD_LABEL
 from airflow_keras_remote.backends.kubernetes.merge import merge
-from airflow_keras_remote.jobs.backend import Workload
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.spec.accelerators import ARM_LABELS, Accelerator
 
 NODE_POOL = "cloud.google.com/gke-nodepool"
 _GKE = "cloud.google.com"

@@ -10,11 +10,11 @@ from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.labels import workload_marks
 from airflow_keras_remote.backends.kubernetes.merge import merge
 from airflow_keras_remote.backends.kubernetes.placement import placement, pod_priority
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.pathways import PROXY_PORT
-from airflow_keras_remote.jobs.place import Place
+from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS
 from airflow_keras_remote.runtime.stores import open_store
+from airflow_keras_remote.spec.pathways import PROXY_PORT
+from airflow_keras_remote.spec.target import Target
 
 # As in the cncf-kubernetes provider, so that a pod_override written for it fits.
 CONTAINER = "base"
@@ -39,7 +39,7 @@ class Layout:
 
 def pod_template(workload: Workload, layout: Layout, *additions: Manifest) -> Manifest:
     """Return the template of the pods that run the user's code. ``pod_override`` comes after the ``additions``."""
-    spec, place = workload.spec, workload.round.place
+    spec, target = workload.spec, workload.round.place
     container: Manifest = {
         "name": CONTAINER,
         "image": workload.launch.image,
@@ -55,9 +55,9 @@ def pod_template(workload: Workload, layout: Layout, *additions: Manifest) -> Ma
         {"name": "keras-remote-runner", "configMap": {"name": workload.name}},
         {"name": "keras-remote-shm", "emptyDir": {"medium": "Memory"}},
     ]
-    if place.storage_volume:
-        volumes.append({"name": "keras-remote-storage", **place.storage_volume})
-        mount_path = open_store(place.storage).location()
+    if target.storage_volume:
+        volumes.append({"name": "keras-remote-storage", **target.storage_volume})
+        mount_path = open_store(target.storage).location()
         container["volumeMounts"].append({"name": "keras-remote-storage", "mountPath": mount_path})
     head_only = spec.pathways and not workload.rehearsal
     layers = [{"spec": {"volumes": volumes}}, {} if head_only else placement(workload, CONTAINER), *additions]
@@ -72,7 +72,7 @@ def workload_pod(
 
 
 def pod_around(
-    container: Manifest, place: Place, marks: Manifest, layers: list[Manifest], override: Mapping[str, Any] | None
+    container: Manifest, target: Target, marks: Manifest, layers: list[Manifest], override: Mapping[str, Any] | None
 ) -> Manifest:
     spec: Manifest = {
         "restartPolicy": "Never",
@@ -84,8 +84,8 @@ def pod_around(
             for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
         ],
     }
-    if place.service_account:
-        spec["serviceAccountName"] = place.service_account
+    if target.service_account:
+        spec["serviceAccountName"] = target.service_account
     users = {key: value for key, value in (override or {}).items() if key in ("metadata", "spec")}
     # Our labels last once more: pods without them could be neither followed nor removed.
     return merge({"metadata": marks, "spec": spec}, *layers, users, {"metadata": {"labels": marks["labels"]}})

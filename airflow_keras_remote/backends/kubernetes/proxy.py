@@ -17,10 +17,10 @@ from airflow_keras_remote.backends.kubernetes.pod import credentials_variables, 
 from airflow_keras_remote.backends.kubernetes.status import read_observation
 from airflow_keras_remote.backends.kubernetes.workloads import headless_service
 from airflow_keras_remote.errors import ConfigurationError, CouldNotStartError, UnavailableError
-from airflow_keras_remote.jobs.backend import Observation, Pod
-from airflow_keras_remote.jobs.pathways import PROXY_PORT, ProxyContext
-from airflow_keras_remote.jobs.proxy import ProxySpec
-from airflow_keras_remote.jobs.verdict import why_waiting
+from airflow_keras_remote.lifecycle.backend import Observation, Pod
+from airflow_keras_remote.lifecycle.proxy import ProxySpec
+from airflow_keras_remote.lifecycle.verdict import why_waiting
+from airflow_keras_remote.spec.pathways import PROXY_PORT, ProxyContext
 
 _SETTINGS = "keras-remote/settings"
 # An ended proxy keeps its name from others for only as long as its last words are useful.
@@ -30,11 +30,11 @@ _MAX_LOG_BYTES = 16 * 1024 * 1024
 
 
 class Proxy:
-    def __init__(self, api: KubernetesApi, context: ProxyContext, say: Callable[[str], None]) -> None:
+    def __init__(self, api: KubernetesApi, context: ProxyContext, log: Callable[[str], None]) -> None:
         self._api = api
         self._context = context
         self._name = context.name
-        self._say = say
+        self._log = log
 
     def deploy(self, spec: ProxySpec) -> None:
         """Make the proxy, or adopt the one that an earlier try made."""
@@ -53,7 +53,7 @@ class Proxy:
     def what_is_missing(self) -> str:
         """Return why the proxy cannot serve yet, or nothing once every slice is placed."""
         seen, pod = self._observe()
-        if pod and pod.patience == 0:
+        if pod and pod.timeout == 0:
             raise CouldNotStartError(f"The proxy {self._name} cannot start. {pod.message}")
         if not pod or pod.state == "waiting":
             return why_waiting(seen)
@@ -74,16 +74,16 @@ class Proxy:
         found = self._api.get("jobs", self._name)
         if found and self._is_ours(found):
             self._api.delete("jobs", self._name, found["metadata"]["uid"])
-            self._say(f"Deleted the proxy {self._name}.")
+            self._log(f"Deleted the proxy {self._name}.")
 
     def _try_to_deploy(self, wanted: Manifest) -> bool:
         service = self._own("services")
         found = self._own("jobs")
         if found is None:
             found = self._api.ensure("jobs", wanted)
-            self._say(f"Deploying the proxy {self._name}.")
+            self._log(f"Deploying the proxy {self._name}.")
         elif self._is_current(found, wanted):
-            self._say(f"The proxy {self._name} is this task's own, so it is adopted.")
+            self._log(f"The proxy {self._name} is this task's own, so it is adopted.")
         else:
             self.delete()
             return False

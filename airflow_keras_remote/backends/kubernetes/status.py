@@ -10,9 +10,9 @@ from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.pathways import WORKER
 from airflow_keras_remote.backends.kubernetes.pod import CONTAINER
 from airflow_keras_remote.backends.kubernetes.workloads import kind_of
-from airflow_keras_remote.jobs.backend import Observation, Pod
-from airflow_keras_remote.jobs.spec import JobSpec
-from airflow_keras_remote.jobs.verdict import QUEUED
+from airflow_keras_remote.lifecycle.backend import Observation, Pod
+from airflow_keras_remote.lifecycle.verdict import QUEUED
+from airflow_keras_remote.spec.job_spec import JobSpec
 
 _NO_SUCH_IMAGE = re.compile(r"code = NotFound|: not found|manifest unknown|no match for platform")
 _NO_ACCESS = re.compile(r"40[13] (Unauthorized|Forbidden)|access denied|denied:")
@@ -66,18 +66,18 @@ def _read_pod(pod: Manifest, host: int | None, has_runner: bool) -> Pod:
         # A LeaderWorkerSet starts the container again, and it then runs nothing.
         ended = container.get("lastState", {}).get("terminated") or ended
     state: Literal["waiting", "running", "ended"] = "waiting"
-    message, patience = "", None
+    message, timeout = "", None
     # With a runner only our container counts, whatever runs beside it.
     if status.get("phase") in ("Succeeded", "Failed") or (ended and has_runner):
         state, message = "ended", _last_words(ended or {}, status)
     elif crash := _server_crash(status, still_down=True):
-        message, patience = crash, 0.0
+        message, timeout = crash, 0.0
     elif any(gate["name"].startswith("kueue.") for gate in pod["spec"].get("schedulingGates", [])):
         message = QUEUED
     elif ended or "running" in container.get("state", {}):
         state = "running"
     else:
-        message, patience = _why_waiting(status, conditions, container)
+        message, timeout = _why_waiting(status, conditions, container)
     disruption = _if_true(conditions, "DisruptionTarget")
     return Pod(
         host=host,
@@ -85,7 +85,7 @@ def _read_pod(pod: Manifest, host: int | None, has_runner: bool) -> Pod:
         name=metadata["name"],
         state=state,
         message=message,
-        patience=patience,
+        timeout=timeout,
         exit_code=ended["exitCode"] if ended else None,
         out_of_memory=bool(ended and ended.get("reason") == "OOMKilled"),
         disruption=sentence(disruption.get("message") or disruption.get("reason", "")),

@@ -10,10 +10,10 @@ from airflow_keras_remote.backends.kubernetes import job, job_set, leader_worker
 from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.labels import WORKLOAD_LABEL, workload_marks
 from airflow_keras_remote.backends.kubernetes.pod import COORDINATOR_PORT, Layout
-from airflow_keras_remote.jobs.backend import Workload
-from airflow_keras_remote.jobs.runner_zip import runner_zip
-from airflow_keras_remote.jobs.spec import JobSpec
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.packaging.runner_zip import runner_zip
 from airflow_keras_remote.runtime.protocol import encode
+from airflow_keras_remote.spec.job_spec import JobSpec
 
 
 @dataclass(frozen=True)

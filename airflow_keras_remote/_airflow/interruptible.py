@@ -1,0 +1,126 @@
+"""The base of our operators: how a task begins, comes back from the triggerer, and is killed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import (
+    AirflowException,
+    AirflowFailException,
+    BaseOperator,
+    Context,
+    conf,
+)
+
+from airflow_keras_remote._airflow.handover import can_be_back_within
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote._airflow.task_state import task_state
+from airflow_keras_remote.errors import ConfigurationError, InvalidJobError, UnavailableError
+from airflow_keras_remote.runtime.store import StoreError, StoreUnavailable
+
+if TYPE_CHECKING:
+    from airflow_keras_remote.triggers.base import WaitingTrigger
+
+_AWAITED = "keras_remote_awaited"
+
+
+class Killed(BaseException):
+    """Unwinds ``execute`` from ``on_kill``. No handler of ordinary errors on the way may swallow it."""
+
+
+class NotRetriedError(InvalidJobError, AirflowFailException):
+    """Bad input, as Airflow must see it in order to spend no retries on it."""
+
+
+@contextlib.contextmanager
+def never_retried() -> Iterator[None]:
+    try:
+        yield
+    except InvalidJobError as error:
+        raise NotRetriedError(str(error)) from None
+
+
+def resolve_deferrable(deferrable: bool | None) -> bool:
+    return conf.getboolean("operators", "default_deferrable", fallback=False) if deferrable is None else deferrable
+
+
+class InterruptibleOperator(BaseOperator):
+    """Subclasses do their work in ``_run``, which must be safe to begin again at any point."""
+
+    deferrable: bool = False
+    _interruptible = False
+    _resumed = False
+    _links_shown: Mapping[str, str] = {}
+
+    def execute(self, context: Context) -> Any:
+        with self._as_airflow_failures():
+            return self._run(context)
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        self._resumed = True
+        if next_method != "__fail__":
+            # SQLite reuses a deleted trigger's id, so the event can be another task's. dag.test() gives only the event.
+            if next_kwargs and _AWAITED in next_kwargs:
+                next_kwargs = {"event": next_kwargs[_AWAITED]}
+            return super().resume_execution(next_method, next_kwargs, context)
+        # The trigger crashed, or timed out with no triggerer to run it. The job may be well, so look from here.
+        self.log.warning("The trigger ended without an event, so this worker takes over: %s", next_kwargs)
+        self.deferrable = False
+        with self._as_airflow_failures():
+            return self._run(context)
+
+    def _run(self, context: Context) -> Any:
+        raise NotImplementedError
+
+    def _may_defer(self, deadline: float | None) -> bool:
+        return self.deferrable and (deadline is None or can_be_back_within(deadline - time.time()))
+
+    def _defer_to(self, trigger: WaitingTrigger, method_name: str, seconds: float | None = None) -> None:
+        timeout = timedelta(seconds=seconds) if seconds else None
+        self.defer(trigger=trigger, method_name=method_name, kwargs={_AWAITED: trigger.awaited}, timeout=timeout)
+
+    @functools.cached_property
+    def _services(self) -> AirflowServices:
+        return AirflowServices()
+
+    def on_kill(self) -> None:
+        # This runs in a signal handler, perhaps in the middle of a request. The real work is done once unwound.
+        if self._interruptible:
+            self._interruptible = False
+            raise Killed
+
+    def _log_line(self, text: str) -> None:
+        self.log.info("%s", text)
+
+    @contextlib.contextmanager
+    def _killable(self) -> Iterator[None]:
+        outer, self._interruptible = self._interruptible, True
+        try:
+            yield
+        finally:
+            self._interruptible = outer and self._interruptible
+
+    @contextlib.contextmanager
+    def _as_airflow_failures(self) -> Iterator[None]:
+        try:
+            with self._killable(), never_retried():
+                yield
+        except StoreError as error:
+            # The runtime has types of its own, because errors.py does not travel with a job.
+            raise (UnavailableError if isinstance(error, StoreUnavailable) else ConfigurationError)(
+                str(error)
+            ) from error
+        except Killed:
+            raise AirflowException("The task was stopped before its work had ended.") from None
+
+    def _state_after_kill(self, context: Context) -> str | None:
+        try:
+            return task_state(context["ti"])
+        except Exception:
+            self.log.warning("The task's state cannot be read, so its work is left for the next try.", exc_info=True)
+            return "up_for_retry"

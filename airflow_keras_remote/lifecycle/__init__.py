@@ -1,0 +1,1 @@
+"""What happens next to a job, and the steps that make it happen. Private."""

@@ -1,0 +1,232 @@
+"""
+What to do next with a job: one pure function of its records and of what the backend shows.
+
+Every operator, sensor and trigger runs the same loop: read, decide, take that one step, read again. No step
+depends on memory of the one before, so a process may die between any two of them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from airflow_keras_remote.lifecycle.backend import Observation, Pod
+from airflow_keras_remote.lifecycle.verdict import judge, why_waiting
+from airflow_keras_remote.runtime.protocol import MAIN_PACKAGES
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.state.history import Attempt, History
+from airflow_keras_remote.state.records import Outcome, Submitter, TaskTry
+
+# A pod that outstays its grace period by this much is on a dead node or held by a finalizer. It runs nothing.
+_OVERDUE_SECONDS = 5
+STOP_TIMEOUT_SECONDS = 60
+
+Goal = Literal["launched", "running", "finished"]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A task's try, and how far it wants to see the job."""
+
+    by: TaskTry
+    goal: Goal
+    deadline: float | None = None
+
+
+@dataclass(frozen=True)
+class Start:
+    """Record the launch of one more attempt."""
+
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Create:
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
+class Note:
+    attempt: Attempt
+    kind: Literal["followed", "running", "removed"]
+
+
+@dataclass(frozen=True)
+class Conclude:
+    attempt: Attempt
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Delete:
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """The caller has what it came for."""
+
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
+class Fail:
+    attempt: Attempt
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Superseded:
+    """A later round has replaced the caller's."""
+
+
+Action = Start | Create | Note | Conclude | Delete
+Ending = Done | Fail | Superseded
+Step = Action | Wait | Ending
+
+
+def adopts_current_round(history: History, submitter: Submitter) -> bool:
+    """True for an automatic retry. A Clear, a cancel or a re-created run gets a new round."""
+    current = history.current_round
+    if current is None or current.number in history.cancelled_rounds:
+        return False
+    before = current.opener
+    cleared = submitter.is_first_try or submitter.by.max_tries != before.by.max_tries
+    # Clearing a finished run restarts its clock too, but counts as it does so.
+    other_run = submitter.run_started != before.run_started and submitter.run_clears <= before.run_clears
+    return not cleared and not other_run and submitter.by.try_number > before.by.try_number
+
+
+def is_overtaken(history: History, submitter: Submitter) -> bool:
+    """True for a try that Airflow gave up on, but whose process lives, once a later try has opened a round."""
+    before = history.current_round.opener if history.current_round else submitter
+    return (submitter.run_started, submitter.by.try_number) < (before.run_started, before.by.try_number)
+
+
+def decide(history: History, round_number: int, seen: Observation, caller: Caller, now: float) -> Step:
+    """Return the next step. ``seen`` is of the latest attempt, and was taken after ``history`` was read."""
+    if round_number != max(history.rounds):
+        return Superseded()
+    attempt = history.latest
+    if attempt is None:
+        return Start()
+    ours = attempt.launch.round == round_number
+    if attempt.outcome is None:
+        if not ours:
+            return Conclude(attempt, Outcome("cancelled", now, "A new round replaced it."))
+        return _while_live(attempt, history.rounds[round_number].spec, seen, caller, now)
+
+    then = _once_ended(history, attempt, attempt.outcome, caller, now) if ours else Start()
+    match removal := next_removal(attempt, seen, now):
+        case None:
+            return then
+        case Wait() if isinstance(then, Done):
+            return then
+        case Wait() if isinstance(then, Fail) and now > attempt.outcome.at + STOP_TIMEOUT_SECONDS:
+            return then
+        case _:
+            return removal
+
+
+def final_outcome(history: History, attempt: Attempt, seen: Observation, now: float) -> Outcome:
+    """Return the outcome of an attempt that no task follows any more: a success it earned, or a cancellation."""
+    earned = judge(attempt, history.rounds[attempt.launch.round].spec, seen, now) if attempt.created else None
+    if earned is None or earned.kind != "succeeded":
+        earned = Outcome("cancelled", now, "No task was following it any more.")
+    return _with_evidence(earned, attempt, seen)
+
+
+def next_removal(attempt: Attempt, seen: Observation, now: float) -> Delete | Wait | Note | None:
+    """Return the next step in removing an attempt that has an outcome, or None once nothing of it runs."""
+    if attempt.removed:
+        return None
+    if seen.exists:
+        return Delete(attempt)
+    succeeded = attempt.outcome is not None and attempt.outcome.kind == "succeeded"
+    if not succeeded and any(may_be_working(pod, now) for pod in seen.pods):
+        return Wait(f"Waiting for the hosts of attempt {attempt.launch.attempt} to stop.")
+    return Note(attempt, "removed")
+
+
+def may_be_working(pod: Pod, now: float) -> bool:
+    return pod.state != "ended" and (pod.gone_by is None or now < pod.gone_by + _OVERDUE_SECONDS)
+
+
+def _while_live(attempt: Attempt, spec: JobSpec, seen: Observation, caller: Caller, now: float) -> Step:
+    if caller.by not in attempt.followed:
+        return Note(attempt, "followed")
+    # Created and gone is lost, not a reason to create it again. A host's record proves that it was created.
+    if not attempt.created and (seen.exists or not attempt.started):
+        if seen.exists or now <= attempt.launch.start_by:
+            return Create(attempt)
+        return Conclude(attempt, Outcome("could_not_start", now, "Its workload was not created by start_timeout."))
+    if spec.work == "manifest" and not attempt.running and _all_have_started(seen, spec):
+        return Note(attempt, "running")
+    outcome = judge(attempt, spec, seen, now)
+    if outcome is None and caller.deadline is not None and now > caller.deadline:
+        outcome = Outcome("timed_out", now, "The task reached its execution_timeout.")
+    if outcome:
+        return Conclude(attempt, _with_evidence(outcome, attempt, seen))
+    if caller.goal == "launched" or (caller.goal == "running" and attempt.running and not seen.suspended):
+        return Done(attempt)
+    if attempt.running and not seen.suspended:
+        return Wait(f"Attempt {attempt.launch.attempt} is running.")
+    return Wait(why_waiting(seen))
+
+
+def _once_ended(history: History, attempt: Attempt, outcome: Outcome, caller: Caller, now: float) -> Start | Ending:
+    if outcome.kind == "succeeded":
+        return Done(attempt)
+    raised_on = [by.try_number for by in attempt.raised if by.task_id == caller.by.task_id]
+    if raised_on and max(raised_on) < caller.by.try_number:
+        return Start(f"Attempt {attempt.launch.attempt} did not succeed, and this is a later try.")
+    if not raised_on:
+        if outcome.kind == "cancelled" and caller.by not in attempt.followed and not attempt.cancelled_by_hand:
+            return Start(f"Attempt {attempt.launch.attempt} was cancelled before this try began.")
+        if (
+            outcome.kind == "preempted"
+            and not attempt.cancelled_by_hand
+            and (caller.deadline is None or now < caller.deadline)
+        ):
+            used = _preemptions(history.attempts_of(attempt.launch.round))
+            allowed = history.rounds[attempt.launch.round].spec.max_preemptions
+            if used <= allowed:
+                return Start(f"Restarting all hosts after preemption {used} of the {allowed} allowed.")
+    # Earlier steps leave the failure to the task that follows the job to its end, which holds the user's retries.
+    never_began = outcome.kind == "could_not_start"
+    is_callers = {"launched": never_began and not attempt.created, "running": never_began, "finished": True}
+    return Fail(attempt, outcome) if is_callers[caller.goal] else Done(attempt)
+
+
+def _preemptions(attempts: list[Attempt]) -> int:
+    """Count back to the last failure that a task raised: each Airflow retry gets a whole budget."""
+    count = 0
+    for attempt in reversed(attempts):
+        if attempt.raised:
+            break
+        count += attempt.outcome is not None and attempt.outcome.kind == "preempted"
+    return count
+
+
+def _all_have_started(seen: Observation, spec: JobSpec) -> bool:
+    completions = spec.manifest and spec.manifest["spec"].get("completions")
+    return sum(pod.state != "waiting" for pod in seen.pods) >= min(spec.hosts, completions or spec.hosts)
+
+
+def _with_evidence(outcome: Outcome, attempt: Attempt, seen: Observation) -> Outcome:
+    """Add what only the live workload can tell, before it is deleted."""
+    versions = attempt.started[0].versions if attempt.started else {}
+    scheduled = [pod.scheduled_at for pod in seen.pods]
+    crashes = [pod.server_crash for pod in seen.pods if pod.server_crash and outcome.kind != "could_not_start"]
+    return replace(
+        outcome,
+        detail="\n\n".join(filter(None, [outcome.detail, *crashes[:1]])),
+        scheduled_at=max(filter(None, scheduled)) if scheduled and all(scheduled) else None,
+        image=next((pod.image for pod in seen.pods if pod.image), ""),
+        versions={name: versions[name] for name in MAIN_PACKAGES if name in versions},
+    )

@@ -1,0 +1,140 @@
+"""Sees a job through for one task: advances it, shows its logs and rides out outages."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from airflow_keras_remote.errors import JobCancelledError
+from airflow_keras_remote.lifecycle.backend import JobServices
+from airflow_keras_remote.lifecycle.decide import Caller, Done, Ending, Fail, Superseded, Wait
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.lifecycle.summary import job_error, summarize
+from airflow_keras_remote.runtime.store import StoreError
+from airflow_keras_remote.state.context import JobContext
+from airflow_keras_remote.state.history import task_key
+from airflow_keras_remote.state.logs import LogHosts, LogReader, streams
+from airflow_keras_remote.state.records import OutcomeKind
+
+# A start that takes longer than this is worth a line, even among hundreds.
+_SLOW_START_SECONDS = 15
+
+
+class Follower:
+    def __init__(
+        self,
+        context: JobContext,
+        caller: Caller,
+        services: JobServices,
+        log: Callable[[str], None],
+        log_hosts: LogHosts = "auto",
+        clock: Callable[[], float] = time.time,
+        name: str | None = None,
+    ) -> None:
+        """:param name: For one of a stage's many jobs. It marks the job's lines, and little else is shown."""
+        self.job = Job(context, services, (lambda _: None) if name else self._log_after_output, clock)
+        self._name = name
+        self.caller = caller
+        self.ending: Ending | None = None
+        self._log = log
+        self._log_hosts = log_hosts
+        self._reader: LogReader | None = None
+        self._read_to_the_end: set[int] = set()
+        self._outages = Outages(log)
+        self._stopped = False
+        # A trigger is stopped from another thread than the one that polls.
+        self._polling = threading.RLock()
+
+    def poll(self) -> float:
+        """Do what can be done now, and return how long to pause. ``ending`` is set once the wait is over."""
+        with self._polling:
+            return self._outages.retry_poll(self._poll)
+
+    def finish(self) -> Any:
+        """Return the job's result, where the caller waited for one, or raise its failure."""
+        assert self.ending, "poll until there is an ending"
+        if isinstance(self.ending, Superseded):
+            raise JobCancelledError("The job was submitted again, so this round is over. Clear this task to follow it.")
+        attempt = self.ending.attempt
+        workload = self.job.workload(attempt)
+        if not self._name and (self.caller.goal == "finished" or isinstance(self.ending, Fail)):
+            self._log(summarize(workload, self.job.history.attempts_of(attempt.launch.round)))
+        if isinstance(self.ending, Fail):
+            self.job.note_raised(attempt, self.caller.by)
+            raise job_error(workload, attempt, self.ending.outcome)
+        return self.job.result(attempt) if self.caller.goal == "finished" else None
+
+    def stop_job(self, kind: OutcomeKind, cause: str) -> None:
+        with self._polling:
+            self._stopped = True
+            self.job.stop(self.caller.by, kind, cause)
+            if self._name:
+                return
+            attempts = self.job.load().attempts_of(self.job.context.round)
+            outcome = attempts[-1].outcome if attempts else None
+            ended_by_itself = outcome and outcome.kind not in (kind, "cancelled")
+            self._log_after_output(f"{'The job had already ended' if ended_by_itself else 'Stopped the job'}. {cause}")
+            if outcome:
+                self._log(summarize(self.job.workload(attempts[-1]), attempts))
+
+    @property
+    def output_uri(self) -> str | None:
+        return self.job.workload(self.ending.attempt).output_uri if isinstance(self.ending, Done | Fail) else None
+
+    @property
+    def failures_since_clear(self) -> int:
+        """How many of this round's attempts this task has reported as failed since it was last cleared."""
+        notes = (by for attempt in self.job.load().attempts_of(self.job.context.round) for by in attempt.raised)
+        return sum((by.task_id, by.max_tries) == (self.caller.by.task_id, self.caller.by.max_tries) for by in notes)
+
+    def close(self) -> None:
+        """Keep our place in the log for whoever follows next."""
+        with self._polling, contextlib.suppress(StoreError):
+            if self._reader:
+                self._reader.save()
+
+    def _poll(self) -> float:
+        step = Superseded() if self._stopped else self.job.advance(self.caller)
+        if isinstance(step, Wait):
+            self._show_status(step.reason)
+        if not isinstance(step, Superseded) and not self._forward_logs():
+            return 0
+        if isinstance(step, Wait):
+            return self.job.store.poll_seconds
+        self.close()
+        self.ending = step
+        return 0
+
+    def _show_status(self, text: str) -> None:
+        attempt = self.job.history.latest
+        if not self._name:
+            self._log_reader().show_status(text, self.caller.by.try_number)
+        elif attempt and not attempt.running and time.time() > attempt.launch.at + _SLOW_START_SECONDS:
+            self._log_reader().show_status(f"{self._name}: {text}", self.caller.by.try_number)
+
+    def _log_after_output(self, text: str) -> None:
+        self._forward_logs()
+        self._log(text)
+
+    def _log_reader(self) -> LogReader:
+        if self._reader is None:
+            key = f"bookmarks/{self.job.context.round}-{task_key(self.caller.by.task_id)}.json"
+            self._reader = LogReader(self.job.store, key, self._log)
+        return self._reader
+
+    def _forward_logs(self) -> bool:
+        if self.caller.goal != "finished":
+            return True
+        for attempt in self.job.history.attempts_of(self.job.context.round):
+            if attempt.launch.serial not in self._read_to_the_end:
+                if not self._log_reader().forward(
+                    streams(attempt, self.job.workload(attempt).spec, self._log_hosts, self._name)
+                ):
+                    return False
+                if attempt.removed:
+                    self._read_to_the_end.add(attempt.launch.serial)
+        return True

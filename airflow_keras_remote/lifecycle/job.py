@@ -1,0 +1,301 @@
+"""Takes the steps that the lifecycle decides on."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from airflow_keras_remote.errors import ConfigurationError, JobLostError, UnavailableError
+from airflow_keras_remote.lifecycle.backend import Backend, JobServices, Observation, Workload, WorkloadRefused
+from airflow_keras_remote.lifecycle.decide import (
+    Action,
+    Caller,
+    Conclude,
+    Create,
+    Delete,
+    Ending,
+    Note,
+    Start,
+    Step,
+    Wait,
+    decide,
+    final_outcome,
+    next_removal,
+)
+from airflow_keras_remote.lifecycle.summary import describe_launch, headline
+from airflow_keras_remote.lifecycle.verdict import earned_success
+from airflow_keras_remote.runtime.protocol import Abort, Moment
+from airflow_keras_remote.runtime.values import MAX_INLINE_BYTES
+from airflow_keras_remote.spec.job_spec import SlotPool
+from airflow_keras_remote.state.context import JobContext, job_folder, workload_name
+from airflow_keras_remote.state.history import Attempt, History, Ledger
+from airflow_keras_remote.state.records import BY_HAND, Launch, Outcome, OutcomeKind, TaskTry
+from airflow_keras_remote.state.slots import claim_slot
+
+_BUSY_POLL_SECONDS = 1.0
+_POLLS_BETWEEN_CLAIMS = 5
+
+
+class Job:
+    """One round of one job. It keeps nothing that the store and the backend could not tell it again."""
+
+    def __init__(
+        self,
+        context: JobContext,
+        services: JobServices,
+        log: Callable[[str], None],
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.context = context
+        self._storage = services.store(context.place)
+        self.store = self._storage.at(job_folder(context.name))
+        self.history = History()
+        self._services = services
+        self._log = log
+        self._clock = clock
+        self._ledger = Ledger(self.store)
+        self._seen = Observation()
+        self._seen_for = (0, 0.0)
+        self._created: Attempt | None = None
+        self._slot_refused_at = -math.inf
+
+    def advance(self, caller: Caller) -> Wait | Ending:
+        """Take steps until there is nothing to do but wait, or the caller is finished."""
+        while not isinstance(step := self.step(caller), Wait | Ending):
+            pass
+        return step
+
+    def step(self, caller: Caller) -> Step:
+        """Decide on one step, and take it."""
+        self._undo_late_create()
+        history = self.load()
+        if self._observation_is_recent(history):
+            # It spares the cluster a request for each poll of the store. Only waiting may rest on it.
+            step = decide(history, self.context.round, self._seen, caller, self._clock())
+            if isinstance(step, Wait):
+                return step
+        step = decide(history, self.context.round, self._observe(history), caller, self._clock())
+        pool = history.rounds[self.context.round].spec.slots
+        if isinstance(step, Start) and pool and not self._claim_slot(pool):
+            return Wait(f"Waiting for one of the {pool.size} slots of {pool.name} (max_active_jobs).")
+        # A host may have recorded its exit, and left, between our two readings.
+        if isinstance(step, Action) and not (isinstance(step, Conclude) and self.load().size != history.size):
+            self._take(step, caller)
+        return step
+
+    def load(self) -> History:
+        self.history = self._ledger.load()
+        if self.context.round not in self.history.rounds:
+            raise ConfigurationError(
+                f"There is no record of this job at {self.store.uri()}. Every worker and the triggerer must see the "
+                "same storage. If its files were deleted, clear the task that submitted it."
+            )
+        return self.history
+
+    def result(self, attempt: Attempt) -> Any:
+        if self.history.rounds[self.context.round].spec.work != "function":
+            return None
+        try:
+            return json.loads(self.store.read(attempt.keys.result, 2 * MAX_INLINE_BYTES) or b"")["value"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise JobLostError(
+                f"The job succeeded, but its result at {self.store.uri(attempt.keys.result)} is missing or damaged. "
+                "Clear the task to run it again."
+            ) from None
+
+    def note_raised(self, attempt: Attempt, by: TaskTry) -> None:
+        """Note that a try has reported this attempt's failure, which lets a later try launch the next."""
+        self._ledger.add(attempt.launch.serial, "raised", by)
+
+    def stop(self, by: TaskTry, kind: OutcomeKind, cause: str) -> None:
+        """End the attempt that a try follows, unless a later try has taken it over. Does not wait for its hosts."""
+        history = self.load()
+        attempt = history.latest
+        if self.context.round != max(history.rounds):
+            return
+        if attempt and attempt.launch.round == self.context.round:
+            if any(other.task_id == by.task_id and other.try_number > by.try_number for other in attempt.followed):
+                return
+            self.note_raised(attempt, by)
+        # A cancelled round is replaced by the next try, and a person wants it to stay stopped.
+        if kind == "cancelled" and by != BY_HAND:
+            self._ledger.add_to_round(self.context.round, "cancelled", Moment(self._clock()))
+        if attempt and not attempt.removed:
+            if not attempt.outcome:
+                earned = earned_success(attempt, self.workload(attempt).spec)
+                self._conclude(attempt, earned or Outcome(kind, self._clock(), cause))
+            self._take_removal(Delete(attempt))
+
+    def clean_up(self, is_active: Callable[[str], bool]) -> Wait | None:
+        """
+        Remove what this round, or an earlier one, still has running. Returns None once there is nothing to wait for.
+
+        :param is_active: Says whether a task is running, or will run again by itself.
+        """
+        while True:
+            history = self.load()
+            attempt = history.latest
+            if attempt is None or attempt.launch.round > self.context.round:
+                return None
+            if not attempt.outcome:
+                followers = sorted({by.task_id for by in attempt.followed})
+                if active := next(filter(is_active, followers), None):
+                    self._log(f"Attempt {attempt.launch.attempt} is left running, because {active} follows it.")
+                    self._seen = Observation()
+                    return None
+            seen = self._observe(history, even_if_removed=True)
+            if not attempt.outcome:
+                outcome = final_outcome(history, attempt, seen, self._clock())
+                if self.load().size == history.size:
+                    self._conclude(attempt, outcome)
+                    self._log(headline(attempt, outcome))
+                continue
+            step = Delete(attempt) if seen.exists else next_removal(attempt, seen, self._clock())
+            if step is None or isinstance(step, Wait):
+                return step
+            self._take_removal(step)
+
+    @property
+    def remains(self) -> list[str]:
+        """The pods that were still there at the last look."""
+        return [pod.name for pod in self._seen.pods]
+
+    def workload(self, attempt: Attempt) -> Workload:
+        return Workload(self.context.name, self.history.rounds[attempt.launch.round], attempt.launch, self.store)
+
+    def _backend(self, round_number: int) -> Backend:
+        return self._services.backend(self.history.rounds[round_number].place)
+
+    def _observation_is_recent(self, history: History) -> bool:
+        size, at = self._seen_for
+        attempt = history.latest
+        if attempt is None or size != history.size:
+            return False
+        longest = self._backend(attempt.launch.round).poll_seconds
+        if attempt.outcome or attempt.abort or self.workload(attempt).spec.work == "manifest":
+            interval = _BUSY_POLL_SECONDS
+        elif attempt.running:
+            interval = longest
+        else:
+            # A wait that has lasted is likely to last, so it is asked about less often.
+            interval = max(_BUSY_POLL_SECONDS, (self._clock() - attempt.launch.at) / 10)
+        return self._clock() < at + min(interval, longest)
+
+    def _observe(self, history: History, even_if_removed: bool = False) -> Observation:
+        attempt, seen = history.latest, Observation()
+        if attempt and (even_if_removed or not attempt.removed):
+            try:
+                seen = self._look_at(attempt)
+            except (ConfigurationError, UnavailableError) as error:
+                # The cluster of an earlier round may be gone for good. That must not block this one for ever.
+                idle = isinstance(error, ConfigurationError) and self._all_hosts_have_exited(attempt)
+                if attempt.launch.round == self.context.round or not (idle or self._clock() > attempt.launch.end_by):
+                    raise
+        self._seen, self._seen_for = seen, (history.size, self._clock())
+        return seen
+
+    def _all_hosts_have_exited(self, attempt: Attempt) -> bool:
+        """Those that have not started count too: a runner that finds an outcome recorded runs nothing."""
+        has_runner = self.workload(attempt).spec.work != "manifest"
+        all_exited = {start.uid for start in attempt.started} <= {ending.uid for ending in attempt.exit}
+        return has_runner and all_exited
+
+    def _look_at(self, attempt: Attempt) -> Observation:
+        backend, workload = self._backend(attempt.launch.round), self.workload(attempt)
+        if backend.location != attempt.launch.site:
+            raise ConfigurationError(
+                f"{workload.name} was launched on {attempt.launch.site}, but this task reaches {backend.location}. "
+                "Every step of a job, and the triggerer, must reach the same machine or cluster."
+            )
+        seen = backend.observe(workload)
+        if workload.spec.work == "manifest" and not attempt.outcome:
+            backend.relay_logs(workload, seen)
+        return seen
+
+    def _take(self, action: Action, caller: Caller) -> None:
+        match action:
+            case Start(reason):
+                self._start(reason, caller)
+            case Create(attempt):
+                self._create(attempt)
+            case Conclude(attempt, outcome):
+                self._conclude(attempt, outcome)
+            case Note(attempt, "followed"):
+                self._ledger.add(attempt.launch.serial, "followed", caller.by)
+            case Note(attempt, "running"):
+                self._ledger.add(attempt.launch.serial, "running", Moment(self._clock()))
+            case _:
+                self._take_removal(action)
+
+    def _take_removal(self, action: Delete | Note) -> None:
+        attempt = action.attempt
+        if isinstance(action, Delete):
+            self._backend(attempt.launch.round).delete(self.workload(attempt))
+        else:
+            # A host that was cut off, rather than dead, finds this when it comes back.
+            self._ledger.add(attempt.launch.serial, "abort", Abort(self._clock()))
+            self._ledger.add(attempt.launch.serial, "removed", Moment(self._clock()))
+
+    def _claim_slot(self, pool: SlotPool) -> bool:
+        now = self._clock()
+        if now < self._slot_refused_at + _POLLS_BETWEEN_CLAIMS * self.store.poll_seconds:
+            return False
+        if claim_slot(self._storage, pool, self.context.name, self.history.next_serial, now):
+            return True
+        self._slot_refused_at = now
+        return False
+
+    def _start(self, reason: str, caller: Caller) -> None:
+        current, now = self.history.rounds[self.context.round], self._clock()
+        earlier = self.history.attempts_of(current.number)
+        serial = self.history.next_serial
+        end_by = min(now + current.spec.start_timeout + current.spec.run_timeout, caller.deadline or float("inf"))
+        # A tag can move between attempts. The digest that the first one ran cannot.
+        ran = (attempt.outcome.image for attempt in earlier if attempt.outcome and attempt.outcome.image)
+        launch = Launch(
+            serial=serial,
+            round=current.number,
+            attempt=len(earlier) + 1,
+            at=now,
+            workload=workload_name(self.context.name, serial, current.spec.longest_name),
+            site=self._backend(current.number).location,
+            image=next(ran, current.spec.image),
+            start_by=min(now + current.spec.start_timeout, end_by),
+            end_by=end_by,
+        )
+        if self._ledger.add(serial, "launch", launch):
+            self._log(describe_launch(self.workload(Attempt(launch)), reason))
+
+    def _create(self, attempt: Attempt) -> None:
+        workload = self.workload(attempt)
+        backend = self._backend(attempt.launch.round)
+        try:
+            references = workload.spec.secrets.items()
+            secrets = {name: self._services.secret(ref) for name, ref in references if not ref.startswith("k8s:")}
+            self._created = attempt
+            backend.create(workload, secrets)
+        except WorkloadRefused as refusal:
+            self._conclude(attempt, Outcome("could_not_start", self._clock(), str(refusal)))
+            return
+        self._ledger.add(attempt.launch.serial, "created", Moment(self._clock()))
+
+    def _undo_late_create(self) -> None:
+        """An attempt can be cancelled while we create it, by someone who then finds nothing to delete."""
+        if self._created and self.store.exists(self._created.keys.record("outcome")):
+            self._take_removal(Delete(self._created))
+        self._created = None
+
+    def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
+        outcome = replace(outcome, rehearsal=self.workload(attempt).rehearsal)
+        if not self._ledger.add(attempt.launch.serial, "outcome", outcome):
+            return
+        if outcome.kind == "preempted":
+            # No abort yet: the hosts that remain may use their grace period to save a checkpoint.
+            self._log(headline(attempt, outcome))
+        elif outcome.kind != "succeeded":
+            # This stops the runners even where the cluster cannot be reached.
+            self._ledger.add(attempt.launch.serial, "abort", Abort(outcome.at))

@@ -1,0 +1,174 @@
+"""
+Many jobs for one task.
+
+The stage has rounds as any job does, and never launches them. Each round has jobs of its own, which a retry of the task
+adopts: so those that succeeded are returned, and only the others run again.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+from airflow_keras_remote.errors import JobCancelledError, JobError
+from airflow_keras_remote.lifecycle.backend import JobServices
+from airflow_keras_remote.lifecycle.decide import STOP_TIMEOUT_SECONDS, Caller
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.lifecycle.rounds import Rounds
+from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.state.context import JobContext, job_folder, job_name
+from airflow_keras_remote.state.history import Ledger
+from airflow_keras_remote.state.records import OutcomeKind, Owner
+
+# To its jobs, each of the task's tries is a block of tries, one for each of job_retries.
+MAX_JOB_RETRIES = 999
+_THREADS_FOR_STOPPING = 32
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    spec: JobSpec
+    payload: Payload
+
+
+def members_of(stage: Job) -> Store:
+    """The folder whose keys are the names of the jobs that a stage's round has begun."""
+    return stage.store.at(f"{stage.load().rounds[stage.context.round].payload}/members")
+
+
+class Stage:
+    def __init__(self, context: JobContext, caller: Caller, services: JobServices, log: Callable[[str], None]) -> None:
+        self.job = Job(context, services, log)
+        self.ending: dict[str, dict[str, Any]] | None = None
+        self.errors: dict[str, JobError] = {}
+        self.cancelled_by_hand: list[str] = []
+        self._round = self.job.load().rounds[context.round]
+        self._members = members_of(self.job)
+        self._caller = caller
+        self._services = services
+        self._log = log
+        self._results: dict[str, dict[str, Any]] = {}
+        self._closed = threading.Event()
+        self._reporting = threading.Lock()
+        self._threads = ThreadPoolExecutor()
+
+    def start(self, parts: Sequence[Part], max_concurrent: int, retries: int) -> None:
+        self._names = [part.name for part in parts]
+        self._threads = ThreadPoolExecutor(max_concurrent)
+        # Those of an earlier try first: they may be running, and so count towards the limit.
+        begun = set(self._members.keys())
+        in_order = sorted(parts, key=lambda part: self._name_of(part) not in begun)
+        self._running = {self._threads.submit(self._see_through, part, retries) for part in in_order}
+
+    def poll(self) -> float:
+        done, self._running = wait(self._running, 1, FIRST_EXCEPTION)
+        for each in done:
+            each.result()
+        if not self._running:
+            self.ending = {name: self._results[name] for name in self._names}
+        return 0
+
+    def stop_job(self, kind: OutcomeKind, cause: str) -> None:
+        """Stop every job, and start no more."""
+        self.close()
+        self.job.stop(self._caller.by, kind, cause)
+        last = self._try(MAX_JOB_RETRIES).by
+        self._for_live_members(lambda job: job.stop(last, kind, cause))
+        self._log(f"Stopped the stage's jobs. {cause}")
+
+    def wait_until_stopped(self) -> None:
+        until = time.monotonic() + STOP_TIMEOUT_SECONDS
+
+        def wait_for(job: Job) -> None:
+            while job.clean_up(is_active=lambda _: False) and time.monotonic() < until:
+                time.sleep(0.5)
+
+        self._for_live_members(wait_for)
+
+    def close(self) -> None:
+        """Leave the jobs that are running to themselves."""
+        self._closed.set()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _for_live_members(self, act: Callable[[Job], None]) -> None:
+        target = self._round.place
+
+        def visit(name: str) -> None:
+            history = Ledger(self._services.store(target).at(job_folder(name))).load()
+            if history.latest and not history.latest.removed:
+                act(Job(JobContext(name, history.latest.launch.round, target), self._services, self._log))
+
+        with ThreadPoolExecutor(_THREADS_FOR_STOPPING) as threads:
+            list(threads.map(visit, self._members.keys()))
+
+    def _see_through(self, part: Part, retries: int) -> None:
+        context = self._open(part)
+        for retry in range(retries + 1):
+            follower = Follower(context, self._try(retry), self._services, self._log, name=part.name)
+            began = time.monotonic()
+            while not follower.ending:
+                # Most jobs of a stage are short, so a young one is asked more often.
+                pause = follower.poll() * min(0.1 + (time.monotonic() - began) / 3, 1)
+                if self._closed.wait(0 if follower.ending else pause) and not follower.ending:
+                    follower.close()
+                    return
+            try:
+                self._report(part, follower, follower.finish(), None)
+                return
+            except JobError as error:
+                if retry == retries or isinstance(error, JobCancelledError):
+                    self._report(part, follower, None, error)
+                    return
+                self._log(f"{part.name}: {_first_line(error)} Trying it again.")
+
+    def _open(self, part: Part) -> JobContext:
+        rounds = Rounds(self._round.place, self._owner_of(part), self._round.opener, self._services)
+        opened: list[JobContext] = []
+
+        def open_once() -> None:
+            self._members.write(self._name_of(part), b"1")
+            opened.append(rounds.current() or rounds.open(part.spec, part.payload))
+
+        Outages(self._log).retry(open_once)
+        return opened[-1]
+
+    def _report(self, part: Part, follower: Follower, value: Any, error: JobError | None) -> None:
+        outputs = {}
+        if part.spec.declared_outputs and (uri := follower.output_uri):
+            store = self._services.store(self._round.place, uri)
+            there = store.keys()
+            paths = {name: name.strip("/").removeprefix("./") for name in part.spec.declared_outputs}
+            found = (name for name, path in paths.items() if any(f"{key}/".startswith(f"{path}/") for key in there))
+            outputs = {name: store.uri(paths[name]) for name in found}
+        status, code = ("failed", error.exit_code) if error else ("success", 0)
+        with self._reporting:
+            self._results[part.name] = {"status": status, "return_code": code, "result": value, "outputs": outputs}
+            if error:
+                self.errors[part.name] = error
+                if (attempt := follower.job.history.latest) and attempt.cancelled_by_hand:
+                    self.cancelled_by_hand.append(part.name)
+            ending = f"failed. {_first_line(error)}" if error else "succeeded."
+            self._log(f"{len(self._results)} of {len(self._names)} done: {part.name} {ending}")
+
+    def _try(self, retry: int) -> Caller:
+        by = self._caller.by
+        return replace(self._caller, by=replace(by, try_number=by.try_number * (MAX_JOB_RETRIES + 1) + retry))
+
+    def _owner_of(self, part: Part) -> Owner:
+        return replace(self._round.owner, part=f"{part.name}@{self._round.payload.rpartition('/')[2]}")
+
+    def _name_of(self, part: Part) -> str:
+        return job_name(self._round.place.storage, self._owner_of(part))
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

@@ -1,0 +1,135 @@
+"""A job's story in words: the launch line, the closing summary and the error."""
+
+from __future__ import annotations
+
+from airflow_keras_remote import errors
+from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.state.history import Attempt
+from airflow_keras_remote.state.records import Outcome, OutcomeKind
+
+_VERBS: dict[OutcomeKind, str] = {
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "out_of_memory": "ran out of memory",
+    "preempted": "was preempted",
+    "could_not_start": "could not start",
+    "timed_out": "timed out",
+    "lost": "was lost",
+    "cancelled": "was cancelled",
+}
+
+_ERRORS: dict[OutcomeKind, type[errors.JobError]] = {
+    "failed": errors.UserCodeError,
+    "out_of_memory": errors.OutOfMemoryError,
+    "preempted": errors.PreemptedError,
+    "could_not_start": errors.CouldNotStartError,
+    "timed_out": errors.JobTimeoutError,
+    "lost": errors.JobLostError,
+    "cancelled": errors.JobCancelledError,
+}
+
+
+def describe_launch(workload: Workload, reason: str) -> str:
+    launch = workload.launch
+    text = f"Launching attempt {launch.attempt} as {workload.name} on {launch.site}: {_hardware(workload)}."
+    if workload.spec.queue_name and workload.round.place.backend != "local":
+        text += f" It goes through the queue {workload.spec.queue_name}."
+    if launch.attempt > 1:
+        text += " It runs the stored code and options, with the same checkpoint folder."
+    return f"{reason} {text}".strip()
+
+
+def headline(attempt: Attempt, outcome: Outcome) -> str:
+    where = "" if outcome.host is None else f" on host {outcome.host}"
+    ending = f": {outcome.cause}" if outcome.cause else "."
+    return f"Attempt {attempt.launch.attempt} {_VERBS[outcome.kind]}{where}{ending}"
+
+
+def job_error(workload: Workload, attempt: Attempt, outcome: Outcome) -> errors.JobError:
+    parts = (headline(attempt, outcome), outcome.detail.strip(), _advice(workload, outcome))
+    return _ERRORS[outcome.kind]("\n\n".join(filter(None, parts)), outcome.host, outcome.exit_code)
+
+
+def summarize(workload: Workload, attempts: list[Attempt]) -> str:
+    """Return the table that closes a job's log. ``attempts`` are those of the round, up to the one that ended it."""
+    ended = [(attempt, attempt.outcome) for attempt in attempts if attempt.outcome]
+    last, outcome = ended[-1]
+    queued, pulling, running = map(sum, zip(*(_phases(*pair) for pair in ended), strict=True))
+    chips = 0 if workload.rehearsal else workload.spec.chips
+    rows = {
+        "Verdict": headline(last, outcome).splitlines()[0],
+        "Attempts": ", ".join(f"{attempt.launch.attempt} {_VERBS[each.kind]}" for attempt, each in ended),
+        "Hardware": _hardware(workload),
+        "Time": f"queued {_duration(queued)}, pulling and starting {_duration(pulling)}, running {_duration(running)}",
+        "Chip-hours": f"{chips * (pulling + running) / 3600:.2f}" if chips else "",
+        "Image": last.image,
+        "Versions": ", ".join(f"{name} {version}" for name, version in outcome.versions.items()),
+        "Outputs": workload.output_uri,
+        "Full logs": workload.store.uri(workload.keys.logs()),
+    }
+    return "\n".join([f"Job {workload.job_name}", *(f"  {name:<11}{text}" for name, text in rows.items() if text)])
+
+
+def _hardware(workload: Workload) -> str:
+    spec = workload.spec
+    if spec.work == "manifest":
+        return "as the manifest asks"
+    if spec.proxy:
+        text = f"cpu, with {spec.proxy.slices} x {spec.proxy.accelerator.name} through the proxy {spec.proxy.name}"
+    elif spec.chips:
+        text = f"{spec.slices} x " * (spec.slices > 1) + spec.accelerator.name
+        text += f", {_count(spec.chips, 'chip')} on {_count(spec.chip_hosts, 'host')}"
+        text += ", through Pathways" * bool(spec.pathways)
+    else:
+        text = f"cpu, {_count(spec.hosts, 'host')}"
+    return f"{text} (a rehearsal on CPU devices)" if workload.rehearsal else text
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _phases(attempt: Attempt, outcome: Outcome) -> tuple[float, float, float]:
+    """Seconds queued, pulling and running. The times come from several clocks, so they are forced into order."""
+    launched = attempt.launch.at
+    ended = max(launched, outcome.at)
+    running = min(max(launched, attempt.running.at), ended) if attempt.running else ended
+    scheduled = min(max(launched, outcome.scheduled_at or running), running)
+    suspended = min(_time_suspended(attempt, running, ended), ended - running)
+    return scheduled - launched + suspended, running - scheduled, ended - running - suspended
+
+
+def _time_suspended(attempt: Attempt, since: float, until: float) -> float:
+    """A suspension shows as a gap between two lives of a host, or after its last."""
+    starts = sorted(start.at for start in attempt.started if start.host == 0)
+    stops = [max(ending.at, since) for ending in attempt.stopping if (ending.host, ending.status) == (0, "interrupted")]
+    return sum(next((start - stop for start in starts if start > stop), max(until - stop, 0)) for stop in stops)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _advice(workload: Workload, outcome: Outcome) -> str:
+    spec = workload.spec
+    match outcome.kind:
+        case "failed":
+            return "Fix the code and clear the task. A retry runs the stored code again, without your edits."
+        case "out_of_memory" if "RESOURCE_EXHAUSTED" in outcome.cause:
+            return "Use a smaller batch, shard the model, or choose a larger accelerator."
+        case "out_of_memory" if spec.work == "manifest":
+            return "Raise the container's memory limit in the manifest, or use less."
+        case "out_of_memory":
+            limit = f"The limit is {spec.resources['memory']}. " if "memory" in spec.resources else ""
+            return f"{limit}Ask for more with container_resources={{'memory': ...}}, or use less."
+        case "preempted":
+            return f"That is more than max_preemptions={spec.max_preemptions}. Raise it, or use steadier capacity."
+        case "could_not_start":
+            return "Fix the cause and clear the task. If the job was only waiting its turn, raise start_timeout."
+        case "timed_out":
+            return f"Raise run_timeout ({_duration(spec.run_timeout)}), and the task's execution_timeout if it has one."
+        case _:
+            return "Clear the task to run it again."

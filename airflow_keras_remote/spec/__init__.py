@@ -1,0 +1,1 @@
+"""What to run and where: the options, the target, accelerators, manifests and Pathways. Private."""

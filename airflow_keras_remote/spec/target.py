@@ -1,0 +1,184 @@
+"""Where jobs run: the checked fields of a ``keras_remote`` connection."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+from airflow_keras_remote.errors import ConfigurationError, did_you_mean
+
+_REQUIRED = {
+    "local": ("storage",),
+    "kubernetes": ("storage", "kubernetes_conn_id"),
+    "gke": ("storage", "project", "location", "cluster"),
+}
+BUCKET_URI = re.compile(r"gs://[a-z0-9][a-z0-9._-]+(/.*)?")
+ARTIFACT_REGISTRY = re.compile(
+    r"(?P<location>[a-z0-9-]+)-docker\.pkg\.dev/(?P<project>([^/]+\.[^/]+/)?[^/]+)/(?P<repository>[^/]+)"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """It holds no secret, only the ids of other connections, so records and XComs can pin it."""
+
+    backend: str
+    storage: str
+    storage_volume: dict[str, Any] | None = None
+    namespace: str = "default"
+    service_account: str | None = None
+    rehearse: bool = False
+    kubernetes_conn_id: str | None = None
+    gcp_conn_id: str | None = None
+    impersonation_chain: list[str] | None = None
+    project: str | None = None
+    location: str | None = None
+    cluster: str | None = None
+    endpoint: str | None = None
+    registry: str | None = None
+    builder: str | None = None
+    build_region: str | None = None
+    build_service_account: str | None = None
+    build_worker_pool: str | None = None
+    build_machine_type: str | None = None
+    build_timeout: float = 3600
+
+    @property
+    def cluster_name(self) -> str:
+        return f"projects/{self.project}/locations/{self.location}/clusters/{self.cluster}"
+
+    @property
+    def rehearses(self) -> bool:
+        """Whether CPU devices stand in for accelerators."""
+        return self.backend == "local" or self.rehearse
+
+    @property
+    def has_google_credentials(self) -> bool:
+        return bool(
+            self.backend == "gke" or self.gcp_conn_id or self.builder == "cloud_build" or self.storage.startswith("gs:")
+        )
+
+
+def parse_target(conn_id: str, extra: Mapping[str, Any]) -> Target:
+    # Airflow's form saves the fields left empty, too.
+    stripped = {key: value.strip() if isinstance(value, str) else value for key, value in extra.items()}
+    given = {key: value for key, value in stripped.items() if value not in (None, "", {}, [])}
+    try:
+        checked = {key: _parse_field(key, value) for key, value in {"backend": None, **given}.items()}
+        if missing := [key for key in _REQUIRED[checked["backend"]] if key not in checked]:
+            raise ValueError(f"the {checked['backend']} backend needs {' and '.join(missing)}.")
+        if checked["backend"] == "gke" and "registry" in checked:
+            checked.setdefault("builder", "cloud_build")
+        target = Target(**checked)
+        _check_together(target)
+    except ValueError as error:
+        raise ConfigurationError(f"In the connection {conn_id!r}: {error}") from None
+    return target
+
+
+def _parse_field(key: str, value: object) -> Any:
+    names = [field.name for field in fields(Target)]
+    if key not in names:
+        raise ValueError(f"there is no field {key!r}.{did_you_mean(key, names)} The fields are {', '.join(names)}.")
+    try:
+        return _PARSERS.get(key, partial(_matching, r".+", "text"))(value)
+    except ValueError as expected:
+        what, _, hint = str(expected).partition("\n")
+        raise ValueError(f"{key} must be {what}, not {value!r}.{hint}") from None
+
+
+def _check_together(target: Target) -> None:
+    in_a_folder = target.storage.startswith("file:")
+    if target.backend == "local":
+        if not in_a_folder:
+            raise ValueError("the local backend keeps its files in a folder. Leave storage empty, or use file:///.")
+        return
+    if in_a_folder and not target.storage_volume:
+        raise ValueError(
+            "pods can reach file:// storage only through a volume. "
+            'Set storage_volume, such as {"persistentVolumeClaim": {"claimName": "jobs"}}.'
+        )
+    if target.storage_volume and not in_a_folder:
+        raise ValueError("storage_volume is only for file:// storage. Leave it empty.")
+    if target.builder and not target.registry:
+        raise ValueError("a builder needs a registry to push to.")
+    if target.builder == "cloud_build":
+        if in_a_folder or not target.project:
+            raise ValueError("Cloud Build needs a project and gs:// storage. Set them, or choose another builder.")
+        if not ARTIFACT_REGISTRY.match(target.registry or ""):
+            raise ValueError("for Cloud Build, registry must be LOCATION-docker.pkg.dev/PROJECT/REPOSITORY.")
+
+
+# A parser raises ValueError with what it expected, and on a second line perhaps a hint.
+
+
+def _one_of(choices: tuple[str, ...], value: object) -> str:
+    if str(value).lower() not in choices:
+        raise ValueError(f"one of {', '.join(choices)}\n{did_you_mean(value, choices)}")
+    return str(value).lower()
+
+
+def _matching(pattern: str, expected: str, value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(pattern, value.rstrip("/")):
+        raise ValueError(expected)
+    return value.rstrip("/")
+
+
+def _storage(value: object) -> str:
+    uri = str(value).rstrip("/")
+    if not uri.startswith("file:///") and not BUCKET_URI.fullmatch(uri):
+        hint = f" Did you mean 'file://{uri}'?" if uri.startswith("/") else ""
+        raise ValueError(f"gs://bucket/prefix or file:///absolute/folder\n{hint}")
+    return uri
+
+
+def _from_json(value: object) -> object:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _volume(value: object) -> dict[str, Any]:
+    volume = _from_json(value)
+    if not isinstance(volume, dict) or len(volume) != 1 or not isinstance(next(iter(volume.values())), dict):
+        raise ValueError('one volume source, such as {"hostPath": {"path": "/data"}}')
+    return volume
+
+
+def _accounts(value: object) -> list[str]:
+    given = _from_json(value)
+    accounts = [str(each).strip() for each in (given if isinstance(given, list) else str(given).split(","))]
+    if not all(re.fullmatch(r"\S+@\S+", account) for account in accounts):
+        raise ValueError("a service account's email, or several with commas between")
+    return accounts
+
+
+def _build_seconds(value: object) -> float:
+    if not re.fullmatch(r"\d+(\.\d+)?", str(value)) or not 0 < float(str(value)) <= 86400:
+        raise ValueError("seconds, up to 86400")
+    return float(str(value))
+
+
+_LOCATION = partial(_matching, r"[a-z]+-[a-z]+\d+(-[a-z0-9]+)?", "a region or zone, such as us-east5")
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "backend": partial(_one_of, tuple(_REQUIRED)),
+    "storage": _storage,
+    "storage_volume": _volume,
+    "rehearse": lambda value: _one_of(("true", "false"), value) == "true",
+    "impersonation_chain": _accounts,
+    "location": _LOCATION,
+    "endpoint": partial(_one_of, ("public", "private", "dns")),
+    "registry": partial(_matching, r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a host and path, with no https:// or tag"),
+    "builder": partial(_one_of, ("cloud_build", "docker", "buildah")),
+    "build_region": _LOCATION,
+    "build_service_account": partial(_matching, r"\S+@\S+", "a service account's email"),
+    "build_worker_pool": partial(
+        _matching, r"projects/[^/]+/locations/[^/]+/workerPools/[^/]+", "projects/P/locations/R/workerPools/NAME"
+    ),
+    "build_timeout": _build_seconds,
+}

@@ -1,0 +1,1 @@
+"""What is stored about a job: its records, context, logs and slots. Private."""

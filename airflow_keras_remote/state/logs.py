@@ -1,0 +1,162 @@
+"""Follows the log chunks on the store, and shows them in a task's log."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from airflow_keras_remote.runtime.protocol import MAX_LOG_CHUNK_BYTES, log_chunk_key, pod_key
+from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.state.history import Attempt
+
+LogHosts = Literal["auto", "all"] | list[int]
+FEW_HOSTS = 4
+MAX_LINE_CHARACTERS = 16_000
+MAX_LINES_SHOWN = 1_000_000
+PROGRESS_SECONDS = 5
+# Airflow spends far more on a log record than on a line, so a flood goes out in records of many lines.
+_FLOOD_LINES = 100
+_LINES_PER_RECORD = 250
+_CHARACTERS_PER_RECORD = 64_000
+_SECONDS_PER_CALL = 1
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One pod's output."""
+
+    folder: str
+    label: str
+    stamped: bool = False
+    """Its lines begin with the kubelet's timestamp."""
+
+
+def streams(attempt: Attempt, spec: JobSpec, log_hosts: LogHosts, name: str | None = None) -> list[Stream]:
+    if log_hosts == "all" or (log_hosts == "auto" and spec.hosts <= FEW_HOSTS):
+        shown: set[int | None] = {start.host for start in attempt.started}
+    else:
+        shown = set(log_hosts) if isinstance(log_hosts, list) else {0}
+        shown |= {blamed.host for blamed in (attempt.first_failure, attempt.outcome) if blamed}
+    return [
+        Stream(
+            attempt.keys.logs(pod_key(start.host, start.uid)),
+            name if name and spec.hosts == 1 else f"{name or ''} host {start.host} {start.container}".strip(),
+            stamped=spec.work == "manifest",
+        )
+        for start in sorted(attempt.started, key=lambda start: (start.at, start.host))
+        if start.host in shown
+    ]
+
+
+@dataclass
+class Bookmark:
+    """How far a task has read. It is kept on the store, so that a retry or a new triggerer goes on from there."""
+
+    positions: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each stream, the offset of a chunk and how many of that chunk's lines are done."""
+    lines_shown: int = 0
+    status: str = ""
+
+
+class LogReader:
+    def __init__(self, store: Store, bookmark_key: str | None, show: Callable[[str], None]) -> None:
+        """:param bookmark_key: None reads from the start, writes nothing, and has no limit on lines."""
+        self._most_lines = MAX_LINES_SHOWN if bookmark_key else math.inf
+        self._store = store
+        self._bookmark_key = bookmark_key
+        self._show = show
+        self._bookmark = Bookmark()
+        with contextlib.suppress(ValueError, TypeError):
+            saved = store.read(bookmark_key, MAX_LOG_CHUNK_BYTES) if bookmark_key else None
+            self._bookmark = Bookmark(**json.loads(saved or b"{}"))
+        self._saved = asdict(self._bookmark)
+        self._saved_at = 0.0
+        self._progress_shown_at: dict[str, float] = {}
+
+    def show_status(self, text: str, try_number: int) -> None:
+        """Show a status once for each change, however many processes take turns at one try."""
+        if (status := f"{try_number} {text}") != self._bookmark.status:
+            self._show(text)
+            self._bookmark.status = status
+            self.save()
+
+    def forward(self, streams: Collection[Stream]) -> bool:
+        """Show what is new, for a moment at most. Returns whether every stream was read to its end."""
+        caught_up = True
+        for stream in streams:
+            until = time.monotonic() + _SECONDS_PER_CALL / len(streams)
+            while self._forward_chunk(stream):
+                if time.monotonic() > until:
+                    caught_up = False
+                    break
+        self._save_if_due()
+        return caught_up
+
+    def save(self) -> None:
+        if self._bookmark_key and (bookmark := asdict(self._bookmark)) != self._saved:
+            self._store.write(self._bookmark_key, json.dumps(bookmark).encode())
+            self._saved, self._saved_at = bookmark, time.monotonic()
+
+    def _save_if_due(self) -> None:
+        if time.monotonic() >= self._saved_at + self._store.rewrite_seconds:
+            self.save()
+
+    def _forward_chunk(self, stream: Stream) -> bool:
+        if self._bookmark.lines_shown >= self._most_lines:
+            return False
+        offset, done = self._bookmark.positions.get(stream.folder, (0, 0))
+        chunk = self._store.read(f"{stream.folder}/{log_chunk_key(offset)}", MAX_LOG_CHUNK_BYTES)
+        if not chunk:
+            return False
+        *lines, rest = chunk.decode(errors="replace").split("\n")
+        if rest and (not rest.endswith("\r") or self._progress_is_due(stream)):
+            lines.append(rest)
+        for batch in _batches(lines[done:]):
+            self._show("\n".join(f"[{stream.label}] {_as_displayed(line, stream.stamped)}" for line in batch))
+            done += len(batch)
+            self._bookmark.positions[stream.folder] = (offset, done)
+            self._bookmark.lines_shown += len(batch)
+            self._save_if_due()
+        self._bookmark.positions[stream.folder] = (offset + len(chunk), 0)
+        if self._bookmark.lines_shown >= self._most_lines:
+            self._show(f"That is {MAX_LINES_SHOWN:,} lines. The rest is in {self._store.uri(stream.folder)}.")
+        return True
+
+    def _progress_is_due(self, stream: Stream) -> bool:
+        now = time.monotonic()
+        # The first frame starts the clock unshown, so a bar that ends quickly shows only its last state.
+        if now < self._progress_shown_at.setdefault(stream.folder, now) + PROGRESS_SECONDS:
+            return False
+        self._progress_shown_at[stream.folder] = now
+        return True
+
+
+def _batches(lines: list[str]) -> Iterator[list[str]]:
+    most = _LINES_PER_RECORD if len(lines) > _FLOOD_LINES else 1
+    batch: list[str] = []
+    characters = 0
+    for line in lines:
+        batch.append(line)
+        characters += len(line)
+        if len(batch) >= most or characters >= _CHARACTERS_PER_RECORD:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def _as_displayed(line: str, stamped: bool) -> str:
+    """Return what a terminal would be left showing: the last frame, without colours or cursor movements."""
+    frames = (line.partition(" ")[2] if stamped else line).split("\r")
+    text = next(filter(None, (_TERMINAL_CODES.sub("", frame) for frame in reversed(frames))), "")
+    if len(text) > MAX_LINE_CHARACTERS:
+        return f"{text[:MAX_LINE_CHARACTERS]} [cut: the whole line is in the full logs]"
+    return text
