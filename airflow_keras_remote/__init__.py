@@ -7,33 +7,37 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_keras_remote.benchmark import Benchmark as Benchmark
+    from airflow_keras_remote.client import Client as Client
+    from airflow_keras_remote.data import Data as Data
+    from airflow_keras_remote.handle import JobHandle as JobHandle
     from airflow_keras_remote.images.image import Image as Image
     from airflow_keras_remote.metrics.gate import Gate as Gate
     from airflow_keras_remote.metrics.gate import Quarantine as Quarantine
     from airflow_keras_remote.metrics.readers import JsonLines as JsonLines
     from airflow_keras_remote.metrics.readers import Profile as Profile
     from airflow_keras_remote.metrics.readers import TensorBoard as TensorBoard
-    from airflow_keras_remote.operators.data import Data as Data
-    from airflow_keras_remote.operators.stage import StageJob as StageJob
-    from airflow_keras_remote.pathways import Pathways as Pathways
+    from airflow_keras_remote.operators.stage_job import StageJob as StageJob
     from airflow_keras_remote.pathways import PathwaysProxy as PathwaysProxy
     from airflow_keras_remote.pathways import connect as connect
     from airflow_keras_remote.results import load_result as load_result
+    from airflow_keras_remote.spec.pathways import Pathways as Pathways
     from airflow_keras_remote.task_group import AcceleratorJobGroup as AcceleratorJobGroup
 
 # Loaded on first use: Airflow imports this package to list providers, and jobs import it with no Airflow.
 _EXPORTS = {
     "AcceleratorJobGroup": "task_group",
     "Benchmark": "benchmark",
-    "Data": "operators.data",
+    "Client": "client",
+    "Data": "data",
     "Gate": "metrics.gate",
     "Image": "images.image",
+    "JobHandle": "handle",
     "JsonLines": "metrics.readers",
-    "Pathways": "pathways",
+    "Pathways": "spec.pathways",
     "PathwaysProxy": "pathways",
     "Profile": "metrics.readers",
     "Quarantine": "metrics.gate",
-    "StageJob": "operators.stage",
+    "StageJob": "operators.stage_job",
     "TensorBoard": "metrics.readers",
     "connect": "pathways",
     "load_result": "results",

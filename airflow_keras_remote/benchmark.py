@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from airflow.providers.common.compat.sdk import TaskGroup
 
 from airflow_keras_remote._airflow.arguments import is_template, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.options import BenchmarkOptions
 from airflow_keras_remote._airflow.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
 from airflow_keras_remote.errors import InvalidJobError
-from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.metrics.gate import Gate, Quarantine, covers
 from airflow_keras_remote.metrics.readers import Reader
@@ -19,8 +19,10 @@ from airflow_keras_remote.metrics.sweep import points
 from airflow_keras_remote.operators import BuildImageOperator, RunAcceleratorJobOperator
 from airflow_keras_remote.operators.record import RecordOperator, RecordPlan
 from airflow_keras_remote.spec.accelerators import parse_accelerator
-from airflow_keras_remote.spec.job_spec import SlotPool
-from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.options import SlotPool
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID
+from airflow_keras_remote.spec.validation import check_value
+from airflow_keras_remote.spec.values import check_count
 
 Item = TypeVar("Item")
 
@@ -61,8 +63,9 @@ class Benchmark(TaskGroup):
         gate: Gate | Sequence[Gate] = (),
         quarantine: Quarantine | Sequence[Quarantine] = (),
         bigquery: str | None = None,
-        **options: Any,
+        **given: Unpack[BenchmarkOptions],
     ) -> None:
+        options: dict[str, Any] = dict(given)
         job_options = parameter_names(RunAcceleratorJobOperator) - {"task_id"}
         refuse_unknown(options, job_options | GROUP_OPTIONS | _OWN_OPTIONS, f"The benchmark {name!r}")
         if bigquery is not None and not re.fullmatch(r"[a-z0-9.:-]+\.\w+", str(bigquery)):
@@ -71,7 +74,7 @@ class Benchmark(TaskGroup):
         gates, quarantines = _listed("gate", gate, Gate), _listed("quarantine", quarantine, Quarantine)
         slots = None
         if max_active_jobs is not None:
-            slots = SlotPool(name, check_option("max_active_jobs", max_active_jobs, like="num_slices"))
+            slots = SlotPool(name, check_value("max_active_jobs", max_active_jobs, check_count))
             # Points that wait on workers could take the very ones that a running point needs for its retry.
             options.setdefault("deferrable", True)
         super().__init__(name, **take(options, GROUP_OPTIONS))
@@ -106,7 +109,7 @@ class Benchmark(TaskGroup):
                 gates=gates,
                 quarantines=[each for each in quarantines if covers(each, name, point.id)],
                 bigquery=bigquery,
-                uses_pathways=run.pathways is not None,
+                uses_pathways=run._options()["pathways"] is not None,
             )
             where = {key: settings[key] for key in ("conn_id", "accelerator")}
             after: dict[str, Any] = {**step, **OWN_RETRIES, **verdict, **where, "trigger_rule": "all_done"}

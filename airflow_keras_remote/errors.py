@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from airflow_keras_remote.runtime.store import StoreError, StoreUnavailable
 
 __all__ = [
     "BuildError",
@@ -86,7 +89,16 @@ class JobLostError(JobError):
 
 
 class JobCancelledError(JobError):
-    """The job was stopped from Airflow."""
+    """The job was stopped from Airflow, a Client or the command line."""
+
+
+@contextlib.contextmanager
+def public_errors() -> Iterator[None]:
+    """Raise the store's errors as ours. The runtime has types of its own, because this module does not travel."""
+    try:
+        yield
+    except StoreError as error:
+        raise (UnavailableError if isinstance(error, StoreUnavailable) else ConfigurationError)(str(error)) from error
 
 
 def did_you_mean(wrong: object, choices: Iterable[str]) -> str:

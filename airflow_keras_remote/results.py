@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from airflow_keras_remote._airflow.services import AirflowServices
-from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
+from airflow_keras_remote.client import Client
 from airflow_keras_remote.runtime.store import Store
 from airflow_keras_remote.runtime.stores import open_store
-from airflow_keras_remote.runtime.values import is_reference, load_reference
+from airflow_keras_remote.runtime.values import load_references
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID
 
 
 def load_result(result: Any, *, conn_id: str = DEFAULT_CONN_ID) -> Any:
@@ -19,16 +20,9 @@ def load_result(result: Any, *, conn_id: str = DEFAULT_CONN_ID) -> Any:
 
     :param conn_id: The connection whose Google credentials read a ``gs://`` reference.
     """
-    services = AirflowServices()
+    client = functools.cache(lambda: Client(conn_id))
 
     def store(uri: str) -> Store:
-        return services.store(KerasRemoteHook(conn_id).target(), uri) if uri.startswith("gs:") else open_store(uri)
+        return client()._services.store(client()._target, uri) if uri.startswith("gs:") else open_store(uri)
 
-    def load(part: Any) -> Any:
-        if is_reference(part):
-            return load_reference(part, store)
-        if isinstance(part, dict):
-            return {key: load(value) for key, value in part.items()}
-        return [load(item) for item in part] if isinstance(part, list) else part
-
-    return load(result)
+    return load_references(result, store)

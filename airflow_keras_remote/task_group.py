@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from airflow.providers.common.compat.sdk import BaseOperator, TaskGroup, XComArg
 
 from airflow_keras_remote._airflow.arguments import parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.options import GroupOptions
 from airflow_keras_remote._airflow.steps import FOR_EVERY_STEP, GROUP_OPTIONS, OWN_RETRIES, take
+from airflow_keras_remote.data import Data
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.operators import (
@@ -17,7 +19,6 @@ from airflow_keras_remote.operators import (
     StreamLogsOperator,
     SubmitAcceleratorJobOperator,
 )
-from airflow_keras_remote.operators.data import Data
 from airflow_keras_remote.operators.following import OUTPUT_URI_KEY
 from airflow_keras_remote.sensors import PodsReadySensor
 
@@ -39,7 +40,8 @@ class AcceleratorJobGroup(TaskGroup):
     :ivar job: Its context.
     """
 
-    def __init__(self, group_id: str, **options: Any) -> None:
+    def __init__(self, group_id: str, **given: Unpack[GroupOptions]) -> None:
+        options: dict[str, Any] = dict(given)
         everything = parameter_names(RunAcceleratorJobOperator)
         refuse_unknown(
             options, (everything - {"task_id"}) | GROUP_OPTIONS | {"poke_interval"}, f"The group {group_id!r}"

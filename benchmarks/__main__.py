@@ -3,7 +3,19 @@
 import importlib
 import sys
 
-NAMES = ("imports", "tasks", "latencies", "deferred", "scaling", "build", "stage", "history", "gate_rates", "transfer")
+NAMES = (
+    "imports",
+    "tasks",
+    "client",
+    "latencies",
+    "deferred",
+    "scaling",
+    "build",
+    "stage",
+    "history",
+    "gate_rates",
+    "transfer",
+)
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

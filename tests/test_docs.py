@@ -11,6 +11,7 @@ from airflow_keras_remote import operators, sensors
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_BY_THE_CLIENTS_TESTS = ("client.md", "testing-your-code.md")
 EXAMPLE_LINES = {line.strip() for path in (ROOT / "dags").glob("*.py") for line in path.read_text().splitlines()}
 
 
@@ -18,7 +19,8 @@ EXAMPLE_LINES = {line.strip() for path in (ROOT / "dags").glob("*.py") for line 
 def test_a_page(page):
     text = page.read_text()
     for block in re.findall(r"```python\n(.*?) *```", text, re.DOTALL):
-        if not {line.strip() for line in block.splitlines()} <= EXAMPLE_LINES:
+        run_elsewhere = page.name in RUN_BY_THE_CLIENTS_TESTS or "Client(" in block
+        if not run_elsewhere and not {line.strip() for line in block.splitlines()} <= EXAMPLE_LINES:
             public = {
                 name: getattr(module, name)
                 for module in (airflow_keras_remote, operators, sensors)
@@ -38,6 +40,6 @@ def test_a_page(page):
         assert target.exists(), path
         if anchor:
             assert anchor in [
-                title.lower().replace(".", "").replace(" ", "-")
+                re.sub("[.`]", "", title.lower()).replace(" ", "-")
                 for title in re.findall(r"^#+ (.*)", target.read_text(), re.M)
             ]

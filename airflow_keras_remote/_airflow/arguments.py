@@ -9,12 +9,10 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import BaseOperator
 
-from airflow_keras_remote.errors import InvalidJobError, did_you_mean
-from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.errors import InvalidJobError
+from airflow_keras_remote.spec.options import OPTIONS
 from airflow_keras_remote.spec.source import Source
-
-# What people write out of habit from other operators.
-_OUR_NAMES = {"env_vars": "env", "cmds": "command", "arguments": "command", "requirements": "image"}
+from airflow_keras_remote.spec.validation import check_option, refuse_unknown_names
 
 
 @functools.cache
@@ -33,9 +31,7 @@ def _parameters(operator: type) -> list[inspect.Parameter]:
 
 
 def refuse_unknown(arguments: Mapping[str, Any], known: frozenset[str], owner: str) -> None:
-    for name in arguments:
-        if name not in known and not name.startswith("_") and name != "default_args":
-            raise InvalidJobError(f"{owner} has no option {name!r}.{did_you_mean(_OUR_NAMES.get(name, name), known)}")
+    refuse_unknown_names((name for name in arguments if name[0] != "_" and name != "default_args"), known, owner)
     if (arguments.get("resources") or {}).keys() & {"cpu", "memory"}:
         raise InvalidJobError("resources is Airflow's own option. For the job's, use container_resources.")
 
@@ -48,7 +44,8 @@ def check_output(name: str, value: Any) -> Any:
 
 def check_literals(options: Mapping[str, Any]) -> dict[str, Any]:
     """Check, and return, the options that do not have to wait for their templates to be rendered."""
-    return {name: check_option(name, value) for name, value in options.items() if not is_template(value)}
+    checked = {name: value for name, value in options.items() if OPTIONS[name].check}
+    return {name: check_option(name, value) for name, value in checked.items() if not is_template(value)}
 
 
 def is_template(value: Any) -> bool:

@@ -10,22 +10,17 @@ from google.auth.credentials import Credentials
 from google.auth.exceptions import GoogleAuthError
 
 from airflow_keras_remote.errors import ConfigurationError
-from airflow_keras_remote.google_cloud.access import GoogleAccess
+from airflow_keras_remote.google_cloud.access import EMAIL_SCOPE
 from airflow_keras_remote.spec.target import Target
 
 
 class _Hook(GoogleBaseHook):
     @property
     def scopes(self) -> Sequence[str]:
-        # Without it GKE knows the account only by its number, and a role bound to its email does not apply.
-        return [*super().scopes, "https://www.googleapis.com/auth/userinfo.email"]
+        return [*super().scopes, EMAIL_SCOPE]
 
 
-def google_access(target: Target) -> GoogleAccess:
-    return GoogleAccess(lambda: _credentials(target))
-
-
-def _credentials(target: Target) -> Credentials:
+def connection_credentials(target: Target) -> Credentials:
     conn_id = target.gcp_conn_id or GoogleBaseHook.default_conn_name
     try:
         return _Hook(conn_id, impersonation_chain=target.impersonation_chain).get_credentials()

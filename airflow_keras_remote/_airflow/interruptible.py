@@ -18,10 +18,10 @@ from airflow.providers.common.compat.sdk import (
 )
 
 from airflow_keras_remote._airflow.handover import can_be_back_within
+from airflow_keras_remote._airflow.internals import TRIGGER_FAILED
 from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote._airflow.task_state import task_state
-from airflow_keras_remote.errors import ConfigurationError, InvalidJobError, UnavailableError
-from airflow_keras_remote.runtime.store import StoreError, StoreUnavailable
+from airflow_keras_remote.errors import InvalidJobError, public_errors
 
 if TYPE_CHECKING:
     from airflow_keras_remote.triggers.base import WaitingTrigger
@@ -63,7 +63,7 @@ class InterruptibleOperator(BaseOperator):
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         self._resumed = True
-        if next_method != "__fail__":
+        if next_method != TRIGGER_FAILED:
             # SQLite reuses a deleted trigger's id, so the event can be another task's. dag.test() gives only the event.
             if next_kwargs and _AWAITED in next_kwargs:
                 next_kwargs = {"event": next_kwargs[_AWAITED]}
@@ -108,13 +108,8 @@ class InterruptibleOperator(BaseOperator):
     @contextlib.contextmanager
     def _as_airflow_failures(self) -> Iterator[None]:
         try:
-            with self._killable(), never_retried():
+            with self._killable(), never_retried(), public_errors():
                 yield
-        except StoreError as error:
-            # The runtime has types of its own, because errors.py does not travel with a job.
-            raise (UnavailableError if isinstance(error, StoreUnavailable) else ConfigurationError)(
-                str(error)
-            ) from error
         except Killed:
             raise AirflowException("The task was stopped before its work had ended.") from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from airflow_keras_remote._airflow import internals
 from airflow_keras_remote._airflow.task_state import is_active, task_state
 from airflow_keras_remote.state.records import Owner
 
@@ -30,24 +31,11 @@ class RunsFromATask:
 
 class RunsFromTheDatabase:
     def has_ended(self, owner: Owner) -> bool | None:
-        from airflow.models import DagRun
-
-        state = _first(DagRun.state, DagRun.dag_id == owner.dag_id, DagRun.run_id == owner.run_id)
+        state = internals.run_state_from_the_database(owner.dag_id, owner.run_id)
         return state in _FINISHED if state else None
 
     def state(self, owner: Owner, task_id: str) -> str | None:
-        from airflow.models import TaskInstance
-
-        ids = {"dag_id": owner.dag_id, "run_id": owner.run_id, "task_id": task_id, "map_index": owner.map_index}
-        state: str | None = _first(TaskInstance.state, *(getattr(TaskInstance, name) == ids[name] for name in ids))
-        return state
+        return internals.state_from_the_database(owner.dag_id, owner.run_id, task_id, owner.map_index)
 
     def is_active(self, owner: Owner, task_id: str) -> bool:
         return is_active(self.state(owner, task_id))
-
-
-def _first(column: Any, *conditions: Any) -> Any:
-    from airflow.utils.session import create_session
-
-    with create_session() as session:
-        return session.query(column).filter(*conditions).scalar()

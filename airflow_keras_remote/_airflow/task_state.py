@@ -6,23 +6,15 @@ from typing import Any
 
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
+from airflow_keras_remote._airflow import internals
+
 _ACTIVE = ("scheduled", "queued", "running", "deferred", "up_for_retry", "up_for_reschedule")
 
 
 def task_state(ti: Any, task_id: str | None = None) -> str | None:
     """Return the state of ``ti``, or of another task of its run and map index. None means cleared, or deleted."""
-    task_id = task_id or ti.task_id
-    index = -1 if ti.map_index is None else ti.map_index
-    if not AIRFLOW_V_3_0_PLUS:
-        from airflow.models.taskinstance import TaskInstance
-
-        found = TaskInstance.get_task_instance(dag_id=ti.dag_id, run_id=ti.run_id, task_id=task_id, map_index=index)
-        return found.state if found else None
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-    runs = RuntimeTaskInstance.get_task_states(ti.dag_id, map_index=index, task_ids=[task_id], run_ids=[ti.run_id])
-    state: str | None = runs.get(ti.run_id, {}).get(task_id if index < 0 else f"{task_id}_{index}")
-    return state
+    ask = internals.state_from_the_api if AIRFLOW_V_3_0_PLUS else internals.state_from_the_database
+    return ask(ti.dag_id, ti.run_id, task_id or ti.task_id, -1 if ti.map_index is None else ti.map_index)
 
 
 def is_active(state: str | None) -> bool:

@@ -19,7 +19,7 @@ from airflow_keras_remote.lifecycle.backend import Backend, Observation, Pod, Wo
 from airflow_keras_remote.packaging.runner_zip import runner_zip
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS, encode
 from airflow_keras_remote.runtime.store import Store
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 
 # The shell exits at once, so the host is no child of Airflow's and outlives the task. The host itself waits for a
 # word from us, which comes only once its record is written: a process that no record names never runs.

@@ -10,19 +10,27 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from airflow_keras_remote.cli.connection import connection_fields
+from airflow_keras_remote.cli.job_flags import add_job_flags, pair
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.runtime.store import StoreError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    # What follows is the job's command, and none of its flags are ours.
+    end = words.index("--") if words[:1] in (["run"], ["rerun"]) and "--" in words else len(words)
+    arguments = _parser().parse_args(words[:end])
+    arguments.command = words[end + 1 :]
     # Unwind, as for Ctrl-C, so that no process of ours is left behind.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    if "conn_id" in arguments:
-        # Otherwise Airflow 3 would look for a task's supervisor to ask for connections. Its own log would spoil --json.
-        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    if "conn_id" in arguments and not connection_fields(arguments):
+        # Airflow's own log would spoil --json.
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "CRITICAL"
+        from airflow_keras_remote._airflow.internals import use_database_outside_tasks
+
+        use_database_outside_tasks()
     # Loaded only now, because most commands need Airflow and --help should not wait for it.
     module, function = arguments.handler.split(":")
     try:
@@ -49,12 +57,20 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--image", default="python:3.11-slim", help="for the pod that tries the store")
     doctor.add_argument("--timeout", type=_positive, default=300, help="seconds for that pod to start")
 
-    jobs = _command(commands, "jobs", "jobs:jobs", "list the live jobs", "conn", "json")
+    run = _command(commands, "run", "run:run", "run a function, or a command after --", "conn", "fields", "json")
+    run.add_argument("function", nargs="?", metavar="FILE:FUNCTION", help="such as train.py:fit")
+    rerun = _command(commands, "rerun", "run:rerun", "run a job again, as a new one", "conn", "fields", "job", "json")
+    rerun.add_argument("--confirm", metavar="TOKEN", help="use the stored secrets and pod fields that were shown")
+    for each in (run, rerun):
+        each.add_argument("--detach", "-d", action="store_true", help="print the job's name, and leave it running")
+        add_job_flags(each)
+
+    jobs = _command(commands, "jobs", "jobs:jobs", "list the live jobs", "conn", "fields", "json")
     jobs.add_argument("--all", "-a", action="store_true", help="those that have ended too")
-    logs = _command(commands, "logs", "jobs:logs", "print a job's output", "conn", "job")
+    logs = _command(commands, "logs", "jobs:logs", "print a job's output", "conn", "fields", "job")
     logs.add_argument("--follow", "-f", action="store_true", help="go on until the job ends")
     logs.add_argument("--host", type=int, action="append", help="only this host, and the one that fails")
-    _command(commands, "cancel", "jobs:cancel", "stop a job, and fail its task", "conn", "job")
+    _command(commands, "cancel", "jobs:cancel", "stop a job, and fail its task", "conn", "fields", "job")
 
     gc = _command(commands, "gc", "jobs:gc", "remove this deployment's leftovers", "conn", "json")
     gc.add_argument("--dry-run", action="store_true", help="only list them")
@@ -84,6 +100,11 @@ def _command(commands: Any, name: str, handler: str, summary: str, *shared: str)
     parser.set_defaults(handler=handler)
     if "conn" in shared:
         parser.add_argument("--conn-id", default="keras_remote_default", help="default: %(default)s")
+    if "fields" in shared:
+        fields = parser.add_argument_group("a connection's fields, in place of --conn-id and of Airflow")
+        fields.add_argument("--backend", help="local, kubernetes or gke")
+        fields.add_argument("--storage", help="gs://bucket/prefix or file:///folder")
+        fields.add_argument("--set", action="append", type=pair, metavar="FIELD=VALUE", help="any other field")
     if "job" in shared:
         parser.add_argument("job", help="its name, or any part of it that no other has")
     if "json" in shared:

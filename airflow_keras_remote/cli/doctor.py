@@ -7,22 +7,20 @@ import shutil
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from urllib.parse import urlencode
 
 from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.cli.output import show
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.lifecycle.decide import Caller
-from airflow_keras_remote.lifecycle.follower import Follower
-from airflow_keras_remote.lifecycle.rounds import Rounds
-from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.images.project import Origin
 from airflow_keras_remote.runtime.store import StoreError
 from airflow_keras_remote.spec.accelerators import Accelerator, parse_accelerator
-from airflow_keras_remote.spec.job_spec import JobSpec
 from airflow_keras_remote.spec.target import ARTIFACT_REGISTRY, Target
-from airflow_keras_remote.state.context import job_folder
-from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
+from airflow_keras_remote.state.records import Owner
+from airflow_keras_remote.submission.request import Request
+from airflow_keras_remote.submission.submit import submit
 
 _WORKLOAD_VERBS = ("create", "get", "list", "delete")
 _NEEDED = {
@@ -158,15 +156,14 @@ class _Examination:
         return f"{fitting} nodes fit {wanted.name}."
 
     def _pod(self) -> str:
-        by = TaskTry("doctor", 1, 0)
-        rounds = Rounds(
-            self._target,
-            Owner("doctor", os.urandom(8).hex(), by.task_id, -1),
-            Submitter(by, True, 0, 0),
-            self._services,
+        options = {"command": ["true"], "image": self._image, "start_timeout": self._timeout, "run_timeout": 60}
+        request = Request(
+            target=self._target,
+            origin=Origin(Path.cwd() / "<doctor>"),
+            owner=Owner.of_client("doctor"),
+            options=options | {"max_preemptions": 0},
         )
-        spec = JobSpec("command", parse_accelerator("cpu"), 1, self._timeout, 60, 0, self._image, ["true"])
-        follower = Follower(rounds.open(spec, Payload()), Caller(by, "finished"), self._services, lambda _: None)
+        follower = submit(request, self._services, lambda _: None)
         try:
             while not follower.ending:
                 time.sleep(follower.poll())
@@ -176,7 +173,7 @@ class _Examination:
         try:
             follower.finish()
         finally:
-            self._services.store(self._target).at(job_folder(follower.job.context.name)).delete_all()
+            follower.job.store.delete_all()
         return f"A pod of {self._image} read and wrote it."
 
     def _registry(self) -> str:

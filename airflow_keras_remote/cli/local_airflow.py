@@ -17,6 +17,7 @@ from urllib.request import getproxies
 
 import httpx
 import psutil
+import tenacity
 
 from airflow_keras_remote.backends.local import free_port
 from airflow_keras_remote.errors import KerasRemoteError
@@ -30,7 +31,12 @@ _COMPONENTS = {
 }
 _START_SECONDS = 300
 _STOP_SECONDS = 10
-_DATABASE_TRIES = 3
+# SQLite has one writer at a time. A request that gave up waiting for its turn has changed nothing.
+_WHILE_THE_DATABASE_IS_BUSY = tenacity.Retrying(
+    retry=tenacity.retry_if_result(lambda reply: reply.status_code == 500 and "Database error" in reply.text),
+    stop=tenacity.stop_after_attempt(3),
+    retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+)
 
 
 class LocalAirflow:
@@ -130,11 +136,9 @@ class LocalAirflow:
     def api(self, method: str, path: str, body: object = None, **params: Any) -> Any:
         """Make a request of the REST API, and return its JSON; or None for what does not exist."""
         self.check_alive()
-        for _ in range(_DATABASE_TRIES):
-            response = self._client.request(method, f"/api/v2/{path}", json=body, params=params)
-            # SQLite has one writer at a time. A request that gave up waiting for its turn has changed nothing.
-            if not (response.status_code == 500 and "Database error" in response.text):
-                break
+        response = _WHILE_THE_DATABASE_IS_BUSY(
+            self._client.request, method, f"/api/v2/{path}", json=body, params=params
+        )
         if response.status_code == 404:
             return None
         if response.is_error:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
 import requests
+import tenacity
 from google.api_core import exceptions
 from google.auth import exceptions as auth_exceptions
 from google.auth.credentials import Credentials
@@ -17,6 +17,8 @@ from airflow_keras_remote.errors import ConfigurationError, UnavailableError
 
 Result = TypeVar("Result")
 
+# Without it GKE knows an account only by its number, and a role bound to its email does not apply.
+EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
 # Several of the clients' methods have no limit of their own.
 TIMEOUT_SECONDS = 30
 _PASSING = (
@@ -51,25 +53,29 @@ def call(request: Callable[[], Result], action: str, role: str, tries: int = 5) 
     :param action: Completes "Cannot ...".
     :param role: The role that allows it.
     """
-    for tried in range(tries):
-        time.sleep(0.5 * 2 ** (tried - 1) if tried else 0)
-        try:
-            return request()
-        except _PASSING as error:
-            problem: Exception = error
-        except auth_exceptions.GoogleAuthError as error:
-            if not error.retryable:
-                raise ConfigurationError(
-                    f"Google refused the connection's credentials: {error}. Check gcp_conn_id; to impersonate, "
-                    "the account needs roles/iam.serviceAccountTokenCreator on the other."
-                ) from None
-            problem = error
-        except (exceptions.Forbidden, exceptions.Unauthorized) as error:
-            raise ConfigurationError(f"Cannot {action}: {reason(error)}. Airflow's account needs {role}.") from None
-    raise UnavailableError(f"Cannot {action}: {reason(problem)}.")
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        stop=tenacity.stop_after_attempt(tries),
+        wait=tenacity.wait_exponential(multiplier=0.5),
+    )
+    try:
+        return retrying(request)
+    except tenacity.RetryError as error:
+        raise UnavailableError(f"Cannot {action}: {reason(error.last_attempt.exception())}.") from None
+    except auth_exceptions.GoogleAuthError as error:
+        raise ConfigurationError(
+            f"Google refused the connection's credentials: {error}. Check gcp_conn_id; to impersonate, "
+            "the account needs roles/iam.serviceAccountTokenCreator on the other."
+        ) from None
+    except (exceptions.Forbidden, exceptions.Unauthorized) as error:
+        raise ConfigurationError(f"Cannot {action}: {reason(error)}. Airflow's account needs {role}.") from None
 
 
-def reason(error: Exception) -> str:
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, _PASSING) or (isinstance(error, auth_exceptions.GoogleAuthError) and error.retryable)
+
+
+def reason(error: BaseException | None) -> str:
     """Google's own words, without the method and URL that its clients put first."""
     text = str(getattr(error, "message", error))
     return (text.partition(": ")[2] if "://" in text.partition(": ")[0] else text).strip().rstrip(".")

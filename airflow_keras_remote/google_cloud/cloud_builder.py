@@ -14,6 +14,7 @@ import os
 import time
 from collections.abc import Callable
 
+import tenacity
 from google.api_core.exceptions import BadRequest, NotFound
 from google.cloud.devtools.cloudbuild_v1 import Build
 
@@ -31,6 +32,7 @@ from airflow_keras_remote.spec.target import Target
 # A claim that has led to no build for this long belongs to a task that died.
 CLAIM_SECONDS = 180
 _CREATE_TRIES = 4
+_LISTED_WITHIN_SECONDS = 2
 _LONGEST_QUEUE_SECONDS = 3600
 _RECORD_BYTES = 4096
 
@@ -106,20 +108,28 @@ class CloudBuilder(Builder):
     def _create(self, build: Build, tag: str) -> str:
         role = f"{ROLE}, and roles/iam.serviceAccountUser on the build's account"
         request = {"parent": self._parent, "build": build}
-        with build_client(self._access, self._parent) as client:
-            for tried in range(1, _CREATE_TRIES + 1):
-                try:
-                    operation = call(lambda: client.create_build(request, timeout=TIMEOUT_SECONDS), "build", role, 1)
-                    return f"{self._parent}/builds/{operation.metadata.build.id}"
-                except (BadRequest, NotFound) as error:
-                    hint = f"If the project may not build in {self._region}, set build_region to us-central1."
-                    raise ConfigurationError(f"Cloud Build refused the build: {reason(error)}. {hint}") from None
-                except UnavailableError as error:
-                    problem = error
-                time.sleep(tried)
+
+        @tenacity.retry(
+            retry=tenacity.retry_if_exception_type(UnavailableError),
+            stop=tenacity.stop_after_attempt(_CREATE_TRIES),
+            reraise=True,
+        )
+        def create() -> str:
+            try:
+                operation = call(lambda: client.create_build(request, timeout=TIMEOUT_SECONDS), "build", role, 1)
+            except (BadRequest, NotFound) as error:
+                hint = f"If the project may not build in {self._region}, set build_region to us-central1."
+                raise ConfigurationError(f"Cloud Build refused the build: {reason(error)}. {hint}") from None
+            except UnavailableError:
+                # Perhaps only the reply was lost, and asking again would make a second build.
+                time.sleep(_LISTED_WITHIN_SECONDS)
                 if name := self._find(tag):
                     return name
-        raise problem
+                raise
+            return f"{self._parent}/builds/{operation.metadata.build.id}"
+
+        with build_client(self._access, self._parent) as client:
+            return create()
 
     def _find(self, tag: str) -> str | None:
         request = {"parent": self._parent, "filter": f'tags="{tag}"'}

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
 from airflow_keras_remote.errors import ConfigurationError
-from airflow_keras_remote.spec.target import Target, parse_target
-
-DEFAULT_CONN_ID = "keras_remote_default"
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID, Target, default_local_storage, parse_target
 
 
 class KerasRemoteHook(BaseHook):
@@ -41,6 +37,5 @@ class KerasRemoteHook(BaseHook):
             )
         extra: dict[str, Any] = dict(connection.extra_dejson)
         if extra.get("backend") == "local" and not extra.get("storage"):
-            home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser().absolute()
-            extra["storage"] = (home / "keras-remote").as_uri()
+            extra["storage"] = default_local_storage()
         return parse_target(self.conn_id, extra)

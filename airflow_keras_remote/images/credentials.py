@@ -87,7 +87,9 @@ def _mark_parameter(parameter: str) -> str:
 
 def _lookup(variable: re.Match[str]) -> str:
     if not os.environ.get(variable[1]):
-        raise ValueError(f"it uses ${{{variable[1]}}}, which is not set on the Airflow worker. Set it there.")
+        raise ValueError(
+            f"it uses ${{{variable[1]}}}, which is not set on the Airflow worker, or for the Client. Set it there."
+        )
     return os.environ[variable[1]]
 
 

@@ -45,4 +45,4 @@ def run_installer(
 
 def build_error(last_lines: list[str], cause: str) -> BuildError:
     output = "\n".join(last_lines[-ERROR_LINES:])
-    return BuildError("\n\n".join(filter(None, [cause, output, "Fix the cause, and clear the task."])))
+    return BuildError("\n\n".join(filter(None, [cause, output, "Fix the cause, and run it again."])))

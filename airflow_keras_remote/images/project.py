@@ -1,17 +1,35 @@
-"""The part of the file system that belongs to a DAG."""
+"""The part of the file system that belongs to a DAG, or to a Client's script."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+RELATIVE_PATHS = "A relative path starts at the DAG file's folder, or in a Client's working directory."
 
 
 @dataclass(frozen=True)
 class Project:
     folder: Path
-    """The DAG file's folder, where relative paths start."""
+    """Where relative paths start."""
     root: Path
     """Nothing above it is searched or shipped."""
+    loose: bool = False
+    """The root holds much else, as a home folder does, so only its Python files are shipped."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a job was written: a DAG's file and bundle, or for a Client any name in the working directory."""
+
+    file: Path
+    bundle: Path | None = None
+
+    def project(self, code_file: Path | None = None) -> Project:
+        project = find_project(self.file, self.bundle, code_file)
+        catch_alls = (Path.home(), Path(tempfile.gettempdir()), Path(project.root.anchor))
+        return replace(project, loose=not self.bundle and project.root in map(Path.resolve, catch_alls))
 
 
 def find_project(dag_file: Path, bundle: Path | None, code_file: Path | None = None) -> Project:

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from airflow_keras_remote.errors import InvalidJobError, did_you_mean
 from airflow_keras_remote.images.image import Image
-from airflow_keras_remote.images.project import Project
+from airflow_keras_remote.images.project import RELATIVE_PATHS, Project
 from airflow_keras_remote.images.requirements import Requirements
 from airflow_keras_remote.images.text_files import read_text
 
@@ -35,8 +35,7 @@ def load_requirements(image: Image, project: Project) -> Requirements:
         path = project.folder / image.requirements
         if not path.is_file():
             raise InvalidJobError(
-                f"The requirements file {path} does not exist. A relative path starts at the DAG file's folder; "
-                "to name packages, pass a list."
+                f"The requirements file {path} does not exist. {RELATIVE_PATHS[:-1]}; to name packages, pass a list."
             )
     elif image.requirements is not None:
         for index, line in enumerate(image.requirements):

@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 from pathlib import Path
 
 from airflow_keras_remote.errors import InvalidJobError
+from airflow_keras_remote.images.project import RELATIVE_PATHS
 
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def read_text(path: Path, what: str) -> str:
     """Return the file's text with plain newlines. ``what`` begins the error's sentence."""
+    import chardet
+
     try:
-        data = path.read_bytes()
+        return path.read_text(chardet.detect(path.read_bytes(), include_encodings=_ENCODINGS)["encoding"], "replace")
     except OSError as error:
-        raise InvalidJobError(
-            f"{what} {path} cannot be read: {error.strerror}. A relative path starts at the DAG file's folder."
-        ) from None
-    try:
-        text = data.decode(detect_encoding(data))
-    except UnicodeDecodeError:
-        # What older Windows editors call ANSI.
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def detect_encoding(start: bytes) -> str:
-    encoding = next((name for mark, name in _ENCODINGS if start.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in start[:2]:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return encoding
+        raise InvalidJobError(f"{what} {path} cannot be read: {error.strerror}. {RELATIVE_PATHS}") from None

@@ -12,7 +12,7 @@ from airflow_keras_remote.runtime.protocol import Assignment, AttemptKeys
 from airflow_keras_remote.runtime.store import Store
 from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.spec.accelerators import Accelerator
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.state.records import Launch, Owner, Round
 
@@ -152,6 +152,7 @@ class Listed:
     """Something of this deployment's that a cluster holds, whatever the records say."""
 
     name: str
+    job_name: str
     owner: Owner
     is_proxy: bool
     has_ended: bool

@@ -13,7 +13,7 @@ from typing import Literal
 from airflow_keras_remote.lifecycle.backend import Observation, Pod
 from airflow_keras_remote.lifecycle.verdict import judge, why_waiting
 from airflow_keras_remote.runtime.protocol import MAIN_PACKAGES
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.state.history import Attempt, History
 from airflow_keras_remote.state.records import Outcome, Submitter, TaskTry
 
@@ -22,6 +22,9 @@ _OVERDUE_SECONDS = 5
 STOP_TIMEOUT_SECONDS = 60
 
 Goal = Literal["launched", "running", "finished"]
+Role = Literal["drive", "settle", "watch"]
+"""Whether a caller takes every step, every step but a launch, or none."""
+NOT_RESTARTED = "The next attempt has not been launched yet."
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Caller:
     by: TaskTry
     goal: Goal
     deadline: float | None = None
+    role: Role = "drive"
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,11 @@ def is_overtaken(history: History, submitter: Submitter) -> bool:
 
 def decide(history: History, round_number: int, seen: Observation, caller: Caller, now: float) -> Step:
     """Return the next step. ``seen`` is of the latest attempt, and was taken after ``history`` was read."""
+    step = _next_step(history, round_number, seen, caller, now)
+    return Wait(NOT_RESTARTED) if isinstance(step, Start) and caller.role != "drive" else step
+
+
+def _next_step(history: History, round_number: int, seen: Observation, caller: Caller, now: float) -> Step:
     if round_number != max(history.rounds):
         return Superseded()
     attempt = history.latest
@@ -162,9 +171,12 @@ def _while_live(attempt: Attempt, spec: JobSpec, seen: Observation, caller: Call
         return Note(attempt, "followed")
     # Created and gone is lost, not a reason to create it again. A host's record proves that it was created.
     if not attempt.created and (seen.exists or not attempt.started):
-        if seen.exists or now <= attempt.launch.start_by:
+        if not seen.exists and now > attempt.launch.start_by:
+            return Conclude(attempt, Outcome("could_not_start", now, "Its workload was not created by start_timeout."))
+        if caller.role == "drive":
             return Create(attempt)
-        return Conclude(attempt, Outcome("could_not_start", now, "Its workload was not created by start_timeout."))
+        if not seen.exists:
+            return Wait(NOT_RESTARTED)
     if spec.work == "manifest" and not attempt.running and _all_have_started(seen, spec):
         return Note(attempt, "running")
     outcome = judge(attempt, spec, seen, now)
@@ -188,19 +200,24 @@ def _once_ended(history: History, attempt: Attempt, outcome: Outcome, caller: Ca
     if not raised_on:
         if outcome.kind == "cancelled" and caller.by not in attempt.followed and not attempt.cancelled_by_hand:
             return Start(f"Attempt {attempt.launch.attempt} was cancelled before this try began.")
-        if (
-            outcome.kind == "preempted"
-            and not attempt.cancelled_by_hand
-            and (caller.deadline is None or now < caller.deadline)
-        ):
-            used = _preemptions(history.attempts_of(attempt.launch.round))
-            allowed = history.rounds[attempt.launch.round].spec.max_preemptions
-            if used <= allowed:
-                return Start(f"Restarting all hosts after preemption {used} of the {allowed} allowed.")
+        if (caller.deadline is None or now < caller.deadline) and (reason := reason_to_restart(history, attempt, now)):
+            return Start(reason)
     # Earlier steps leave the failure to the task that follows the job to its end, which holds the user's retries.
     never_began = outcome.kind == "could_not_start"
     is_callers = {"launched": never_began and not attempt.created, "running": never_began, "finished": True}
     return Fail(attempt, outcome) if is_callers[caller.goal] else Done(attempt)
+
+
+def reason_to_restart(history: History, attempt: Attempt, now: float) -> str | None:
+    """Return why an attempt that has ended is to be followed by another, with no retry of Airflow's."""
+    opened = history.rounds[attempt.launch.round]
+    if not attempt.outcome or attempt.outcome.kind != "preempted" or attempt.cancelled_by_hand:
+        return None
+    # Somebody who looks up last month's job does not expect it to start again.
+    if opened.owner.is_client and now > attempt.launch.end_by:
+        return None
+    used, allowed = _preemptions(history.attempts_of(opened.number)), opened.spec.max_preemptions
+    return f"Restarting all hosts after preemption {used} of the {allowed} allowed." if used <= allowed else None
 
 
 def _preemptions(attempts: list[Attempt]) -> int:

@@ -1,4 +1,4 @@
-"""Sees a job through for one task: advances it, shows its logs and rides out outages."""
+"""Sees a job through for one caller: advances it, shows its logs and waits out outages."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.lifecycle.outages import Outages
 from airflow_keras_remote.lifecycle.summary import job_error, summarize
 from airflow_keras_remote.runtime.store import StoreError
+from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.context import JobContext
 from airflow_keras_remote.state.history import task_key
-from airflow_keras_remote.state.logs import LogHosts, LogReader, streams
+from airflow_keras_remote.state.logs import LogReader, streams
 from airflow_keras_remote.state.records import OutcomeKind
 
 # A start that takes longer than this is worth a line, even among hundreds.
@@ -31,16 +32,24 @@ class Follower:
         caller: Caller,
         services: JobServices,
         log: Callable[[str], None],
-        log_hosts: LogHosts = "auto",
+        log_hosts: LogHosts | None = "auto",
         clock: Callable[[], float] = time.time,
         name: str | None = None,
+        output: Callable[[str], None] | None = None,
     ) -> None:
-        """:param name: For one of a stage's many jobs. It marks the job's lines, and little else is shown."""
+        """
+        :param log_hosts: None reads no output.
+        :param name: For one of a stage's many jobs. It marks the job's lines, and little else is shown.
+        :param output: Gets the job's lines, from the first, in place of ``log``, which then gets no status or summary.
+        """
         self.job = Job(context, services, (lambda _: None) if name else self._log_after_output, clock)
         self._name = name
         self.caller = caller
         self.ending: Ending | None = None
+        self.waiting_for = ""
         self._log = log
+        self._output = output
+        self._began = time.monotonic()
         self._log_hosts = log_hosts
         self._reader: LogReader | None = None
         self._read_to_the_end: set[int] = set()
@@ -61,10 +70,11 @@ class Follower:
             raise JobCancelledError("The job was submitted again, so this round is over. Clear this task to follow it.")
         attempt = self.ending.attempt
         workload = self.job.workload(attempt)
-        if not self._name and (self.caller.goal == "finished" or isinstance(self.ending, Fail)):
-            self._log(summarize(workload, self.job.history.attempts_of(attempt.launch.round)))
+        if not self._name and not self._output and (self.caller.goal == "finished" or isinstance(self.ending, Fail)):
+            self._log(self.summary)
         if isinstance(self.ending, Fail):
-            self.job.note_raised(attempt, self.caller.by)
+            if self.caller.role != "watch":
+                self.job.note_raised(attempt, self.caller.by)
             raise job_error(workload, attempt, self.ending.outcome)
         return self.job.result(attempt) if self.caller.goal == "finished" else None
 
@@ -80,6 +90,13 @@ class Follower:
             self._log_after_output(f"{'The job had already ended' if ended_by_itself else 'Stopped the job'}. {cause}")
             if outcome:
                 self._log(summarize(self.job.workload(attempts[-1]), attempts))
+
+    @property
+    def summary(self) -> str:
+        if not isinstance(self.ending, Done | Fail):
+            return ""
+        last = self.ending.attempt
+        return summarize(self.job.workload(last), [*self.job.history.attempts_of(last.launch.round)[:-1], last])
 
     @property
     def output_uri(self) -> str | None:
@@ -99,15 +116,21 @@ class Follower:
 
     def _poll(self) -> float:
         step = Superseded() if self._stopped else self.job.advance(self.caller)
-        if isinstance(step, Wait):
-            self._show_status(step.reason)
+        self.waiting_for = step.reason if isinstance(step, Wait) else ""
+        if self.waiting_for and not self._output:
+            self._show_status(self.waiting_for)
         if not isinstance(step, Superseded) and not self._forward_logs():
             return 0
         if isinstance(step, Wait):
-            return self.job.store.poll_seconds
+            return self._pause()
         self.close()
         self.ending = step
         return 0
+
+    def _pause(self) -> float:
+        """Many jobs are short, so a young one is asked more often: always in a stage, else where asking is free."""
+        eager = self._name or self.job.store.is_local
+        return self.job.store.poll_seconds * (min(0.1 + (time.monotonic() - self._began) / 3, 1) if eager else 1)
 
     def _show_status(self, text: str) -> None:
         attempt = self.job.history.latest
@@ -123,11 +146,11 @@ class Follower:
     def _log_reader(self) -> LogReader:
         if self._reader is None:
             key = f"bookmarks/{self.job.context.round}-{task_key(self.caller.by.task_id)}.json"
-            self._reader = LogReader(self.job.store, key, self._log)
+            self._reader = LogReader(self.job.store, None if self._output else key, self._output or self._log)
         return self._reader
 
     def _forward_logs(self) -> bool:
-        if self.caller.goal != "finished":
+        if self.caller.goal != "finished" or self._log_hosts is None:
             return True
         for attempt in self.job.history.attempts_of(self.job.context.round):
             if attempt.launch.serial not in self._read_to_the_end:

@@ -12,16 +12,20 @@ from typing import Protocol
 
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.lifecycle.backend import JobServices
+from airflow_keras_remote.lifecycle.decide import Caller, Wait
 from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.watch import watch
 from airflow_keras_remote.packaging.data import DATA, USED
 from airflow_keras_remote.runtime.store import Store, StoreError
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.state import catalog
+from airflow_keras_remote.state.catalog import context_at
 from airflow_keras_remote.state.context import JobContext, job_folder
 from airflow_keras_remote.state.history import History
-from airflow_keras_remote.state.records import Owner
+from airflow_keras_remote.state.records import BY_CLIENT, Owner
 
 DEFAULT_RETENTION = timedelta(days=30)
+_SETTLER = Caller(BY_CLIENT, "finished", role="settle")
 FAILED = "Could not remove"
 # Data is stored before the image is built, and so this long, at most, before the round that uses it.
 _LONGEST_BUILD_SECONDS = 86400
@@ -75,21 +79,25 @@ def _find(target: Target, services: JobServices, runs: Runs, retention: float) -
     in_use_since = 0 if unreadable else math.inf
     for name, history in histories.items():
         opened = history.rounds[max(history.rounds)]
-        if catalog.is_live(history):
+        if catalog.is_live(history) and opened.owner.is_client:
+            if _client_job_is_over(history, now):
+                job = Job(context_at(target, name, history), services, lambda _: None)
+                yield Garbage("job", name, "it has ended, and no Client follows it", partial(job.advance, _SETTLER))
+        elif catalog.is_live(history):
             if _is_abandoned(history, runs):
                 job = Job(JobContext(name, opened.number, opened.place), services, lambda _: None)
                 yield Garbage("job", name, f"its task {opened.owner.task_id} has ended", partial(_stop, job, runs))
-        elif now > catalog.last_change(history) + retention and runs.has_ended(opened.owner) is not False:
+        elif now > catalog.last_change(history) + retention and _has_ended(opened.owner, runs) is not False:
             yield Garbage("files", name, "past the retention", storage.at(job_folder(name)).delete_all)
             continue
-        in_use_since = min(in_use_since, opened.at)
+        in_use_since = min(in_use_since, opened.data_since or opened.at)
 
     live = {each.latest.launch.workload for each in histories.values() if each.latest and catalog.is_live(each)}
     for workload in workloads:
         if workload.is_proxy:
             if workload.has_ended or runs.has_ended(workload.owner):
                 yield Garbage("proxy", workload.name, "it has expired, or its DAG run is over", workload.delete)
-        elif workload.name not in live and runs.has_ended(workload.owner):
+        elif workload.name not in live and workload.job_name not in unreadable and _has_ended(workload.owner, runs):
             yield Garbage("workload", workload.name, "no live job has it", workload.delete)
 
     for name in storage.at(DATA).folders():
@@ -97,6 +105,21 @@ def _find(target: Target, services: JobServices, runs: Runs, retention: float) -
         used = float(data.read(USED, 64) or now)
         if used < min(now - retention, in_use_since - _LONGEST_BUILD_SECONDS):
             yield Garbage("data", name, "unused for the retention", partial(_delete_data, data))
+
+
+def _has_ended(owner: Owner, runs: Runs) -> bool | None:
+    """A Client's job has no DAG run that could still need it."""
+    return owner.is_client or runs.has_ended(owner)
+
+
+def _client_job_is_over(history: History, now: float) -> bool:
+    """Nobody need follow a Client's job, so it is left alone for as long as it may be at work."""
+    attempt = history.latest
+    assert attempt
+    never_started = not attempt.running and now > attempt.launch.start_by
+    told_to_stop = any(ending.status == "interrupted" for ending in attempt.exit)
+    ended = attempt.outcome or not isinstance(watch(history, attempt.launch.round, now), Wait)
+    return bool(ended or never_started or told_to_stop)
 
 
 def _is_abandoned(history: History, runs: Runs) -> bool:

@@ -28,9 +28,10 @@ from airflow_keras_remote.lifecycle.decide import (
 )
 from airflow_keras_remote.lifecycle.summary import describe_launch, headline
 from airflow_keras_remote.lifecycle.verdict import earned_success
+from airflow_keras_remote.lifecycle.watch import watch
 from airflow_keras_remote.runtime.protocol import Abort, Moment
 from airflow_keras_remote.runtime.values import MAX_INLINE_BYTES
-from airflow_keras_remote.spec.job_spec import SlotPool
+from airflow_keras_remote.spec.options import SlotPool
 from airflow_keras_remote.state.context import JobContext, job_folder, workload_name
 from airflow_keras_remote.state.history import Attempt, History, Ledger
 from airflow_keras_remote.state.records import BY_HAND, Launch, Outcome, OutcomeKind, TaskTry
@@ -71,6 +72,8 @@ class Job:
 
     def step(self, caller: Caller) -> Step:
         """Decide on one step, and take it."""
+        if caller.role == "watch":
+            return watch(self.load(), self.context.round, self._clock())
         self._undo_late_create()
         history = self.load()
         if self._observation_is_recent(history):
@@ -93,6 +96,11 @@ class Job:
             raise ConfigurationError(
                 f"There is no record of this job at {self.store.uri()}. Every worker and the triggerer must see the "
                 "same storage. If its files were deleted, clear the task that submitted it."
+            )
+        if self.context.digest not in ("", self.history.digests[self.context.round]):
+            raise ConfigurationError(
+                f"The record of round {self.context.round} at {self.store.uri()} is damaged: it is not what was "
+                "submitted. The job may have changed it. Nothing is launched from it, so submit the job again."
             )
         return self.history
 
@@ -168,7 +176,8 @@ class Job:
         return Workload(self.context.name, self.history.rounds[attempt.launch.round], attempt.launch, self.store)
 
     def _backend(self, round_number: int) -> Backend:
-        return self._services.backend(self.history.rounds[round_number].place)
+        is_ours = round_number == self.context.round
+        return self._services.backend(self.context.place if is_ours else self.history.rounds[round_number].place)
 
     def _observation_is_recent(self, history: History) -> bool:
         size, at = self._seen_for

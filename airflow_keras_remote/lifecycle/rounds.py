@@ -12,11 +12,11 @@ from airflow_keras_remote.lifecycle.backend import JobServices
 from airflow_keras_remote.lifecycle.decide import adopts_current_round, is_overtaken
 from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.packaging.payload import Payload
-from airflow_keras_remote.runtime.protocol import CALL, CODE
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.runtime.protocol import CALL, CODE, encode
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.state.context import JobContext, job_folder, job_name
-from airflow_keras_remote.state.history import Ledger
+from airflow_keras_remote.state.history import History, Ledger, record_digest
 from airflow_keras_remote.state.records import Owner, Round, Submitter
 
 
@@ -30,15 +30,17 @@ class Rounds:
         self._ledger = Ledger(services.store(target).at(job_folder(self._name)))
 
     def current(self) -> JobContext | None:
-        current = self._ledger.load().current_round
-        return JobContext(self._name, current.number, current.place) if current else None
+        return self._context(self._ledger.load())
 
     def adopt(self) -> JobContext | None:
         """Return the current round, if this try is to carry on with it."""
         history = self._ledger.load()
-        if history.current_round and adopts_current_round(history, self._submitter):
-            return JobContext(self._name, history.current_round.number, history.current_round.place)
-        return None
+        return self._context(history) if adopts_current_round(history, self._submitter) else None
+
+    def _context(self, history: History) -> JobContext | None:
+        if not (current := history.current_round):
+            return None
+        return JobContext(self._name, current.number, current.place, history.digests[current.number])
 
     def is_overtaken(self) -> bool:
         return is_overtaken(self._ledger.load(), self._submitter)
@@ -77,6 +79,7 @@ class Rounds:
                 code_uri=self._ledger.store.uri(f"{folder}/{CODE}") if payload.code else payload.stored_code,
                 import_paths=payload.import_paths,
                 settings=settings or {},
+                data_since=payload.data_since,
             )
             if self._ledger.add_to_round(number, "opened", opened):
-                return JobContext(self._name, number, self._target)
+                return JobContext(self._name, number, self._target, record_digest(encode(opened)))

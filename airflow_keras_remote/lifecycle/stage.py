@@ -7,11 +7,12 @@ adopts: so those that succeeded are returned, and only the others run again.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from typing import Any
 
 from airflow_keras_remote.errors import JobCancelledError, JobError
@@ -19,11 +20,10 @@ from airflow_keras_remote.lifecycle.backend import JobServices
 from airflow_keras_remote.lifecycle.decide import STOP_TIMEOUT_SECONDS, Caller
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.lifecycle.job import Job
-from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.lifecycle.outages import retry_outages
 from airflow_keras_remote.lifecycle.rounds import Rounds
-from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.packaging.packer import Part
 from airflow_keras_remote.runtime.store import Store
-from airflow_keras_remote.spec.job_spec import JobSpec
 from airflow_keras_remote.state.context import JobContext, job_folder, job_name
 from airflow_keras_remote.state.history import Ledger
 from airflow_keras_remote.state.records import OutcomeKind, Owner
@@ -31,13 +31,6 @@ from airflow_keras_remote.state.records import OutcomeKind, Owner
 # To its jobs, each of the task's tries is a block of tries, one for each of job_retries.
 MAX_JOB_RETRIES = 999
 _THREADS_FOR_STOPPING = 32
-
-
-@dataclass(frozen=True)
-class Part:
-    name: str
-    spec: JobSpec
-    payload: Payload
 
 
 def members_of(stage: Job) -> Store:
@@ -60,21 +53,25 @@ class Stage:
         self._closed = threading.Event()
         self._reporting = threading.Lock()
         self._threads = ThreadPoolExecutor()
+        self._running: set[Future[None]] | None = None
+        self._files = contextlib.ExitStack()
 
-    def start(self, parts: Sequence[Part], max_concurrent: int, retries: int) -> None:
-        self._names = [part.name for part in parts]
+    def plan(self, parts: Sequence[Part], max_concurrent: int, retries: int, files: contextlib.ExitStack) -> None:
+        """Have the first poll begin these jobs. ``files`` holds their payloads, and is closed with the stage."""
+        self._parts, self._retries, self._files = parts, min(retries, MAX_JOB_RETRIES), files
         self._threads = ThreadPoolExecutor(max_concurrent)
-        # Those of an earlier try first: they may be running, and so count towards the limit.
-        begun = set(self._members.keys())
-        in_order = sorted(parts, key=lambda part: self._name_of(part) not in begun)
-        self._running = {self._threads.submit(self._see_through, part, retries) for part in in_order}
 
     def poll(self) -> float:
+        if self._running is None:
+            # Those of an earlier try first: they may be running, and so count towards the limit.
+            begun = set(self._members.keys())
+            in_order = sorted(self._parts, key=lambda part: self._name_of(part) not in begun)
+            self._running = {self._threads.submit(self._see_through, part, self._retries) for part in in_order}
         done, self._running = wait(self._running, 1, FIRST_EXCEPTION)
         for each in done:
             each.result()
         if not self._running:
-            self.ending = {name: self._results[name] for name in self._names}
+            self.ending = {part.name: self._results[part.name] for part in self._parts}
         return 0
 
     def stop_job(self, kind: OutcomeKind, cause: str) -> None:
@@ -98,6 +95,7 @@ class Stage:
         """Leave the jobs that are running to themselves."""
         self._closed.set()
         self._threads.shutdown(cancel_futures=True)
+        self._files.close()
 
     def _for_live_members(self, act: Callable[[Job], None]) -> None:
         target = self._round.place
@@ -114,10 +112,8 @@ class Stage:
         context = self._open(part)
         for retry in range(retries + 1):
             follower = Follower(context, self._try(retry), self._services, self._log, name=part.name)
-            began = time.monotonic()
             while not follower.ending:
-                # Most jobs of a stage are short, so a young one is asked more often.
-                pause = follower.poll() * min(0.1 + (time.monotonic() - began) / 3, 1)
+                pause = follower.poll()
                 if self._closed.wait(0 if follower.ending else pause) and not follower.ending:
                     follower.close()
                     return
@@ -132,14 +128,12 @@ class Stage:
 
     def _open(self, part: Part) -> JobContext:
         rounds = Rounds(self._round.place, self._owner_of(part), self._round.opener, self._services)
-        opened: list[JobContext] = []
 
-        def open_once() -> None:
+        def open_once() -> JobContext:
             self._members.write(self._name_of(part), b"1")
-            opened.append(rounds.current() or rounds.open(part.spec, part.payload))
+            return rounds.current() or rounds.open(part.spec, part.payload)
 
-        Outages(self._log).retry(open_once)
-        return opened[-1]
+        return retry_outages(open_once, self._log)
 
     def _report(self, part: Part, follower: Follower, value: Any, error: JobError | None) -> None:
         outputs = {}
@@ -157,7 +151,7 @@ class Stage:
                 if (attempt := follower.job.history.latest) and attempt.cancelled_by_hand:
                     self.cancelled_by_hand.append(part.name)
             ending = f"failed. {_first_line(error)}" if error else "succeeded."
-            self._log(f"{len(self._results)} of {len(self._names)} done: {part.name} {ending}")
+            self._log(f"{len(self._results)} of {len(self._parts)} done: {part.name} {ending}")
 
     def _try(self, retry: int) -> Caller:
         by = self._caller.by

@@ -114,10 +114,13 @@ def _duration(seconds: float) -> str:
 
 
 def _advice(workload: Workload, outcome: Outcome) -> str:
-    spec = workload.spec
+    spec, in_airflow = workload.spec, not workload.round.owner.is_client
+    again = "clear the task" if in_airflow else "submit it again"
     match outcome.kind:
         case "failed":
-            return "Fix the code and clear the task. A retry runs the stored code again, without your edits."
+            return (
+                f"Fix the code and {again}." + " A retry runs the stored code again, without your edits." * in_airflow
+            )
         case "out_of_memory" if "RESOURCE_EXHAUSTED" in outcome.cause:
             return "Use a smaller batch, shard the model, or choose a larger accelerator."
         case "out_of_memory" if spec.work == "manifest":
@@ -128,8 +131,9 @@ def _advice(workload: Workload, outcome: Outcome) -> str:
         case "preempted":
             return f"That is more than max_preemptions={spec.max_preemptions}. Raise it, or use steadier capacity."
         case "could_not_start":
-            return "Fix the cause and clear the task. If the job was only waiting its turn, raise start_timeout."
+            return f"Fix the cause and {again}. If the job was only waiting its turn, raise start_timeout."
         case "timed_out":
-            return f"Raise run_timeout ({_duration(spec.run_timeout)}), and the task's execution_timeout if it has one."
+            also = ", and the task's execution_timeout if it has one" * in_airflow
+            return f"Raise run_timeout ({_duration(spec.run_timeout)}){also}."
         case _:
-            return "Clear the task to run it again."
+            return "Clear the task to run it again." if in_airflow else f"To run it again, rerun {workload.job_name}."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_keras_remote.lifecycle.backend import Observation, Pod
 from airflow_keras_remote.runtime.protocol import HostExit, HostStart
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.state.history import Attempt
 from airflow_keras_remote.state.records import Outcome, OutcomeKind
 
@@ -60,7 +60,7 @@ def _judge_hosts(attempt: Attempt, spec: JobSpec, seen: Observation, now: float)
     if first and any(pod.unreachable and pod.host is None for pod in seen.pods):
         return Outcome("preempted", now, "The node of a Pathways worker stopped answering.")
     if first and first.status != "failed":
-        return _from_exit(first)
+        return outcome_of_exit(first)
     for pod in seen.pods:
         if pod.state == "ended" and pod.gone_by is None and pod.uid not in heard_from and pod.host is not None:
             began = any(start.uid == pod.uid for start in attempt.started)
@@ -68,7 +68,7 @@ def _judge_hosts(attempt: Attempt, spec: JobSpec, seen: Observation, now: float)
 
     interrupted = [end for end in attempt.stopping if end.status == "interrupted" and end.uid in lives]
     if not seen.exists:
-        return _from_exit(first) if first and not interrupted else Outcome("lost", now, _GONE)
+        return outcome_of_exit(first) if first and not interrupted else Outcome("lost", now, _GONE)
     if seen.ended == "deadline":
         return Outcome("timed_out", now, seen.message)
     if interrupted:
@@ -84,7 +84,7 @@ def _judge_hosts(attempt: Attempt, spec: JobSpec, seen: Observation, now: float)
             return Outcome("preempted", now, "Its node stopped answering.", start.host)
     if first:
         # Live hosts answer an abort within a second or two. One that does not may be the real cause.
-        return None if silent and now < first.at + SILENT_HOST_SECONDS else _from_exit(first)
+        return None if silent and now < first.at + SILENT_HOST_SECONDS else outcome_of_exit(first)
     if seen.ended == "failed":
         return Outcome("preempted", now, "One of its pods was deleted.")
     if seen.ended == "complete":
@@ -145,7 +145,7 @@ def _judge_by_clock(attempt: Attempt, spec: JobSpec, seen: Observation, now: flo
     return None
 
 
-def _from_exit(ending: HostExit) -> Outcome:
+def outcome_of_exit(ending: HostExit) -> Outcome:
     kind = ending.status if ending.status in ("out_of_memory", "timed_out", "could_not_start") else "failed"
     return Outcome(kind, ending.at, ending.cause, ending.host, ending.detail, ending.exit_code)
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from airflow_keras_remote.images.text_files import detect_encoding
 from airflow_keras_remote.metrics.samples import MetricsError, Sample
 
 MAX_LINE_CHARACTERS = 16_000_000
@@ -15,7 +14,7 @@ MAX_LINE_CHARACTERS = 16_000_000
 
 def read_json_lines(path: Path, name: str, warn: Callable[[str], None]) -> Iterator[Sample]:
     with path.open("rb") as raw:
-        encoding = detect_encoding(raw.read(4))
+        encoding = json.detect_encoding(raw.read(4))
     with path.open(encoding=encoding, errors="surrogateescape" if "8" in encoding else "replace") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
             where = f"{name}, line {number}"

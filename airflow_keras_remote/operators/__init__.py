@@ -3,7 +3,8 @@
 from airflow_keras_remote.operators.build import BuildImageOperator
 from airflow_keras_remote.operators.cleanup import CleanupJobOperator
 from airflow_keras_remote.operators.garbage import CollectGarbageOperator
-from airflow_keras_remote.operators.pathways_proxy import PathwaysProxyCleanupOperator, PathwaysProxyOperator
+from airflow_keras_remote.operators.pathways_proxy import PathwaysProxyOperator
+from airflow_keras_remote.operators.pathways_proxy_cleanup import PathwaysProxyCleanupOperator
 from airflow_keras_remote.operators.run import RunAcceleratorJobOperator
 from airflow_keras_remote.operators.stage import RunStageOperator
 from airflow_keras_remote.operators.stream_logs import StreamLogsOperator

@@ -19,15 +19,15 @@ from airflow.providers.common.compat.sdk import (
 from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.interruptible import InterruptibleOperator, Killed
 from airflow_keras_remote._airflow.task_state import reason_to_stop
-from airflow_keras_remote.errors import InvalidJobError, JobError
+from airflow_keras_remote.data import Artifact, Data
+from airflow_keras_remote.errors import JobError
 from airflow_keras_remote.lifecycle.decide import Caller, Goal
 from airflow_keras_remote.lifecycle.follower import Follower
-from airflow_keras_remote.operators.data import Artifact, Data
 from airflow_keras_remote.operators.links import JOB_LINKS, show_job_links
 from airflow_keras_remote.runtime.plain import plain_float
 from airflow_keras_remote.runtime.values import is_reference
+from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.logs import LogHosts
 from airflow_keras_remote.state.records import OutcomeKind
 
 OUTPUT_URI_KEY = "keras_remote_output_uri"
@@ -59,21 +59,24 @@ class FollowingOperator(InterruptibleOperator):
         # Little is left to wait for, and a second trigger would overwrite the log of the first.
         self.deferrable = False
         with self._as_airflow_failures():
-            return self._follow(context, JobContext.from_dict(event["job"]), event["caller"]["deadline"])
+            return self._follow(context, self._follower(context, event["job"], event["caller"]["deadline"]))
 
     def _deadline(self, context: Context) -> float | None:
         return task_context.deadline(context) if self._goal == "finished" else None
 
-    def _follow(self, context: Context, job: JobContext, deadline: float | None) -> Any:
+    def _follow(self, context: Context, follower: Follower) -> Any:
         """Wait for this step's goal, here or in the triggerer, and return the job's result if it has one."""
-        follower = self._follower(context, job, deadline)
-        if not self._wait(context, follower, _SECONDS_BEFORE_DEFERRING if self._may_defer(deadline) else None):
+        may_defer = self._may_defer(follower.caller.deadline)
+        if not self._wait(context, follower, _SECONDS_BEFORE_DEFERRING if may_defer else None):
             self._defer(follower)
         return self._finish(context, follower)
 
-    def _follower(self, context: Context, job: JobContext, deadline: float | None) -> Follower:
-        caller = Caller(task_context.task_try(context), self._goal, deadline)
-        return Follower(job, caller, self._services, self._log_line, self.log_hosts)
+    def _caller(self, context: Context, deadline: float | None) -> Caller:
+        return Caller(task_context.task_try(context), self._goal, deadline)
+
+    def _follower(self, context: Context, job: object, deadline: float | None) -> Follower:
+        caller = self._caller(context, deadline)
+        return Follower(JobContext.from_dict(job), caller, self._services, self._log_line, self.log_hosts)
 
     def _wait(self, context: Context, follower: Followed, seconds: float | None) -> bool:
         """Poll for at most so long, and say whether the wait is over."""
@@ -173,11 +176,3 @@ class WithOutputs:
     def artifact(self, name: str) -> Data:
         """Name one file or folder of the job's ``output_dir``, for a later task."""
         return Artifact(cast(Any, XComArg(cast(Any, self), OUTPUT_URI_KEY)), name)
-
-
-def check_log_hosts(log_hosts: Any) -> LogHosts:
-    if isinstance(log_hosts, list | tuple) and all(type(host) is int and host >= 0 for host in log_hosts):
-        return list(log_hosts)
-    if log_hosts not in ("auto", "all"):
-        raise InvalidJobError(f"log_hosts must be 'auto', 'all' or a list of host numbers, not {log_hosts!r}.")
-    return "auto" if log_hosts == "auto" else "all"

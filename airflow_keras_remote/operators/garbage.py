@@ -12,9 +12,11 @@ from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 from airflow_keras_remote._airflow.interruptible import InterruptibleOperator
 from airflow_keras_remote._airflow.runs import RunsFromATask, RunsFromTheDatabase
 from airflow_keras_remote.errors import KerasRemoteError
-from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
+from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
 from airflow_keras_remote.lifecycle.garbage import DEFAULT_RETENTION, FAILED, collect
-from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID
+from airflow_keras_remote.spec.validation import check_value
+from airflow_keras_remote.spec.values import check_seconds
 
 
 class CollectGarbageOperator(InterruptibleOperator):
@@ -38,7 +40,7 @@ class CollectGarbageOperator(InterruptibleOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.conn_id = conn_id
-        self.retention = check_option("retention", retention, like="run_timeout")
+        self.retention = check_value("retention", retention, check_seconds)
         self.only_list = only_list
 
     def _run(self, context: Context) -> int:

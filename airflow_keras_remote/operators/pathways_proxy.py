@@ -1,4 +1,4 @@
-"""Deploys and removes a proxy to a shared Pathways service."""
+"""Deploys a proxy to a shared Pathways service."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow.providers.common.compat.sdk import Context, XComArg
+from airflow.providers.common.compat.sdk import Context
 
 from airflow_keras_remote._airflow import task_context
-from airflow_keras_remote._airflow.arguments import check_output, is_template, parameter_names, refuse_unknown
+from airflow_keras_remote._airflow.arguments import is_template, parameter_names, refuse_unknown
 from airflow_keras_remote._airflow.interruptible import InterruptibleOperator
 from airflow_keras_remote.google_cloud.console import logging_url
-from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
-from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
+from airflow_keras_remote.lifecycle.outages import retry_outages
 from airflow_keras_remote.lifecycle.proxy import proxy_context, proxy_spec
 from airflow_keras_remote.operators.links import LoggingLink
-from airflow_keras_remote.spec.pathways import ProxyContext
 from airflow_keras_remote.spec.proxy import PROXY_OPTIONS, check_proxy_option
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID
 
 
 class PathwaysProxyOperator(InterruptibleOperator):
@@ -89,26 +89,6 @@ class PathwaysProxyOperator(InterruptibleOperator):
             return deployed.to_dict()
         spec, proxy = proxy_spec(options, deployed, owner), self._services.proxy(deployed, self._log_line)
         LoggingLink().show(self, context, logging_url(target, deployed.owner, time.time()))
-        Outages(self._log_line).retry(lambda: proxy.deploy(spec))
+        retry_outages(lambda: proxy.deploy(spec), self._log_line)
         self._log_line(f"The proxy is at {deployed.address}, for {deployed.slices} x {deployed.accelerator.name}.")
         return deployed.to_dict()
-
-
-class PathwaysProxyCleanupOperator(InterruptibleOperator):
-    """
-    Delete a proxy, which frees its slices. Running it twice is harmless.
-
-    :param proxy: The output of ``PathwaysProxyOperator``.
-    """
-
-    template_fields: Sequence[str] = ("proxy",)
-    ui_color = "#e0e0e0"
-
-    def __init__(self, *, proxy: XComArg | Mapping[str, Any], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.proxy = check_output("proxy", proxy)
-
-    def _run(self, context: Context) -> None:
-        deployed = ProxyContext.from_dict(self.proxy)
-        if not deployed.place.rehearses:
-            Outages(self._log_line).retry(lambda: self._services.proxy(deployed, self._log_line).delete())

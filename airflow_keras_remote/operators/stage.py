@@ -2,67 +2,37 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from airflow.providers.common.compat.sdk import AirflowFailException, Context, XComArg
 
-from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.arguments import is_template
+from airflow_keras_remote._airflow.options import OperatorOptions
 from airflow_keras_remote.errors import InvalidJobError, UserCodeError
-from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
-from airflow_keras_remote.lifecycle.decide import Caller
-from airflow_keras_remote.lifecycle.rounds import Rounds
-from airflow_keras_remote.lifecycle.stage import MAX_JOB_RETRIES, Stage
 from airflow_keras_remote.operators.base import JobOperator
-from airflow_keras_remote.operators.data import ResolveMixin
-from airflow_keras_remote.operators.stage_packer import StagePacker
-from airflow_keras_remote.packaging.payload import Payload
-from airflow_keras_remote.spec import stage_job
-from airflow_keras_remote.spec.job_spec import Work
-from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.operators.stage_job import StageJob
+from airflow_keras_remote.spec import values
+from airflow_keras_remote.spec.options import Work
 from airflow_keras_remote.spec.stage_job import check_jobs
+from airflow_keras_remote.spec.validation import check_value
+from airflow_keras_remote.submission.request import StagePlan
+from airflow_keras_remote.submission.submit import submit
 
-# Each follows the rules of a job's option.
 _OPTIONS = {
-    "max_concurrent": "num_hosts",
-    "job_retries": "max_preemptions",
-    "job_timeout": "run_timeout",
-    "allowed_failures": "max_preemptions",
+    "max_concurrent": values.check_count,
+    "job_retries": values.check_count_or_zero,
+    "job_timeout": values.check_seconds,
+    "allowed_failures": values.check_count_or_zero,
 }
-_CONCURRENT_ON_A_CLUSTER = 16
-
-
-class StageJob(stage_job.StageJob, ResolveMixin):
-    """
-    One job of a stage. Its ``command``, ``payload`` and ``outputs`` take templates and other tasks' outputs.
-
-    :param command: A list is run as it is, and a string by the shell.
-    :param payload: A function's keyword arguments. A command finds it in the JSON file that ``JOB_PAYLOAD_FILE`` names.
-    :param outputs: Files or folders that the job must leave, in its ``output_dir`` or its working directory.
-    """
-
-    def iter_references(self) -> Iterator[Any]:
-        return iter(XComArg.iter_xcom_references(self._templates()))
-
-    def resolve(self, context: Any, **_: Any) -> stage_job.StageJob:
-        rendered = context["task"].render_template(self._templates(), context)
-        return stage_job.StageJob(self.name, python_callable=self.python_callable, **rendered)
-
-    def _templates(self) -> dict[str, Any]:
-        return {"command": self.command, "payload": self.payload, "outputs": self.outputs}
 
 
 class RunStageOperator(JobOperator):
     """
     Run many jobs, and return each one's ``status``, ``return_code``, ``result`` and ``outputs``, by its name.
 
-    A retry of the task reruns only the jobs that failed. ``JobOperator``'s options, such as ``image``, ``env`` and
+    A retry of the task reruns only the jobs that failed. The job options, such as ``image``, ``env`` and
     ``code``, apply to every job. The task holds its worker.
 
     :param jobs: ``StageJob``s, or an upstream task's list of dicts with their fields.
@@ -84,9 +54,9 @@ class RunStageOperator(JobOperator):
         job_retries: int | str = 0,
         job_timeout: float | timedelta | str | None = None,
         allowed_failures: int | str = 0,
-        **kwargs: Any,
+        **options: Unpack[OperatorOptions],
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**options)
         self.deferrable = False
         self.jobs = jobs
         self.max_concurrent = max_concurrent
@@ -104,41 +74,19 @@ class RunStageOperator(JobOperator):
             raise InvalidJobError(f"A stage's work is in its jobs, so it takes no {given[0]}. Use StageJob(...).")
         return "command"
 
-    def _time_limit(self) -> timedelta | None:
-        limit: timedelta | None = self.execution_timeout
-        return limit
-
     def _stage_options(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in _OPTIONS}
         known = {name: value for name, value in given.items() if value is not None and not is_template(value)}
-        return {name: check_option(name, value, _OPTIONS[name]) for name, value in known.items()}
+        return {name: check_value(name, value, _OPTIONS[name]) for name, value in known.items()}
 
     def _run(self, context: Context) -> dict[str, dict[str, Any]]:
         jobs, options = check_jobs(self.jobs), self._stage_options()
-        target = KerasRemoteHook(self.conn_id).target()
-        caller = Caller(task_context.task_try(context), "finished", self._deadline(context))
-        rounds = Rounds(target, task_context.owner(context), task_context.submitter(context), self._services)
-        adopted = rounds.adopt()
-        if not adopted and (before := rounds.current()) and not rounds.is_overtaken():
-            Stage(before, caller, self._services, self._log_line).wait_until_stopped()
-        spec, stager = self._accepted_spec(target, context)
-        spec = replace(spec, run_timeout=options.get("job_timeout", spec.run_timeout))
-        with tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
-            packer = StagePacker(context, self.code, Path(scratch), stager, self._log_line)
-            parts = [packer.pack(job, spec) for job in jobs]
-            image = self._with_image(spec, target, context).image
-            stage = Stage(adopted or rounds.open(spec, Payload()), caller, self._services, self._log_line)
-            if adopted:
-                self._log_line("This is a retry, so jobs that have succeeded are not run again.")
-            usual = os.cpu_count() or 1 if target.backend == "local" else _CONCURRENT_ON_A_CLUSTER
-            stage.start(
-                [replace(part, spec=replace(part.spec, image=image)) for part in parts],
-                options.get("max_concurrent", usual),
-                min(options["job_retries"], MAX_JOB_RETRIES),
-            )
-            self._wait(context, stage, None)
+        allowed_failures = options.pop("allowed_failures")
+        plan, wait = StagePlan(jobs, **options), self._build_waiter(context)
+        stage = submit(self._request(context), self._services, self._log_line, wait, plan)
+        self._wait(context, stage, None)
         assert stage.ending is not None
-        if len(stage.errors) > options["allowed_failures"]:
+        if len(stage.errors) > allowed_failures:
             context["ti"].xcom_push(key="return_value", value=stage.ending)
             if stage.cancelled_by_hand:
                 raise AirflowFailException(f"{stage.cancelled_by_hand[0]} was cancelled by hand, so there is no retry.")

@@ -9,9 +9,8 @@ from airflow.providers.common.compat.sdk import Context, XComArg
 
 from airflow_keras_remote._airflow.arguments import check_output
 from airflow_keras_remote._airflow.interruptible import resolve_deferrable
-from airflow_keras_remote.operators.following import FollowingOperator, WithOutputs, check_log_hosts
-from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.logs import LogHosts
+from airflow_keras_remote.operators.following import FollowingOperator, WithOutputs
+from airflow_keras_remote.spec.values import LogHosts, check_log_hosts
 
 
 class StreamLogsOperator(FollowingOperator, WithOutputs):
@@ -40,4 +39,4 @@ class StreamLogsOperator(FollowingOperator, WithOutputs):
         self.deferrable = resolve_deferrable(deferrable)
 
     def _run(self, context: Context) -> Any:
-        return self._follow(context, JobContext.from_dict(self.job), self._deadline(context))
+        return self._follow(context, self._follower(context, self.job, self._deadline(context)))

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, Unpack
 
 from airflow.providers.common.compat.sdk import Context
 
+from airflow_keras_remote._airflow.options import OperatorOptions
 from airflow_keras_remote.operators.base import JobOperator
 
 
 class SubmitAcceleratorJobOperator(JobOperator):
-    """Launch a job and return its context, which the other steps take as ``job``. See ``JobOperator``'s options."""
+    """Launch a job and return its context, which the other steps take as ``job``. It takes every job option."""
 
     _goal = "launched"
     _follower_timeout: timedelta | None = None
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, **options: Unpack[OperatorOptions]) -> None:
+        super().__init__(**options)
         # Whatever default_args say: without its context, nothing could follow the job or remove it.
         self.do_xcom_push, self.multiple_outputs = True, False
 
     def _run(self, context: Context) -> dict[str, Any]:
-        job = self._submit(context)
-        follower = self._follower(context, job, None)
+        follower = self._submit(context)
         self._wait(context, follower, None)
         self._finish(context, follower)
-        return job.to_dict()
+        return follower.job.context.to_dict()
 
     def _time_limit(self) -> timedelta | None:
         return self._follower_timeout

@@ -34,12 +34,29 @@ _MAY_HOLD_A_KEY = ("", ".json", ".pem", ".txt", ".yaml", ".yml")
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
-def write_bundle(folder: Path, root: Path, destination: Path, log: Callable[[str], None]) -> None:
-    """Zip ``folder``. Ignore files count from ``root`` down, and links may lead anywhere below ``root``."""
+def write_bundle(
+    folder: Path,
+    root: Path,
+    destination: Path,
+    log: Callable[[str], None],
+    store: Path | None = None,
+    only_modules: bool = False,
+) -> None:
+    """
+    Zip ``folder``. Ignore files count from ``root`` down, and links may lead anywhere below ``root``.
+
+    :param store: Left out, if it lies in the folder: each job would otherwise carry all those before it.
+    :param only_modules: Take only the Python files at the top.
+    """
     above = [parent for parent in reversed(folder.parents) if parent.is_relative_to(root)]
     held_back: list[Path] = []
     rules = [rule for parent in above for rule in _rules_in(parent)]
-    files = {path: path.stat().st_size for path in _walk(folder, root, rules, (), held_back)}
+    if only_modules:
+        log(f"{folder} is no project's own folder, so only its Python files are shipped.")
+        rules.append((folder, GitIgnoreSpec.from_lines(["/*", "!/*.py"])))
+    files = {
+        path: path.stat().st_size for path in _walk(folder, root, rules, (store.resolve(),) if store else (), held_back)
+    }
     if (total := sum(files.values())) > MAX_BUNDLE_BYTES:
         sizes = Counter[str]()
         for path, size in files.items():

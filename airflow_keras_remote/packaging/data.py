@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from airflow_keras_remote.errors import InvalidJobError
+from airflow_keras_remote.images.project import RELATIVE_PATHS
 from airflow_keras_remote.packaging.bundle import readable_size
 from airflow_keras_remote.runtime.inputs import fetch, files_in, local_path
 from airflow_keras_remote.runtime.store import StoreError, StoreUnavailable
@@ -38,6 +39,10 @@ class Stager:
         self._log = log
         self._staged: dict[str, str] = {}
 
+    @property
+    def local_store(self) -> Path | None:
+        return local_path(self._target.storage) if self._target.storage.startswith("file:") else None
+
     def stage(self, source: str) -> str:
         """Return a URI that the job can read."""
         if source not in self._staged:
@@ -52,7 +57,7 @@ class Stager:
             raise InvalidJobError(f"Data takes a path, gs:// or file:///, not {source!r}. Download it in the job.")
         path = local_path(source) if "://" in source else self._folder / Path(source).expanduser()
         if not path.exists():
-            raise InvalidJobError(f"There is no {path}. A relative path starts at the DAG file's folder.")
+            raise InvalidJobError(f"There is no {path}. {RELATIVE_PATHS}")
         if "://" in source and (is_local or path.as_uri().startswith(f"{self._target.storage}/")):
             return path.as_uri()
         return self.upload(Path(os.path.abspath(path)))

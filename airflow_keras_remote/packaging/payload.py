@@ -6,17 +6,17 @@ import inspect
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from airflow_keras_remote.errors import InvalidJobError
-from airflow_keras_remote.images.project import Project
+from airflow_keras_remote.images.project import RELATIVE_PATHS, Project
 from airflow_keras_remote.packaging.bundle import write_bundle
-from airflow_keras_remote.packaging.pickling import write_call
-from airflow_keras_remote.runtime.protocol import CALL, CODE
+from airflow_keras_remote.runtime.call import call_by_name
+from airflow_keras_remote.runtime.protocol import CODE
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,25 @@ class Payload:
     import_paths: list[str] = field(default_factory=list)
     stored_code: str | None = None
     """In place of ``code``, the URI of a bundle that several jobs share."""
+    data_since: float | None = None
+
+
+class NamedFunction:
+    """Stands for a function whose module cannot be imported here. The job imports it, from the shipped project."""
+
+    def __init__(self, file: Path, module: str, name: str) -> None:
+        self.file = file
+        self.__name__ = name
+        self.in_the_job = partial(call_by_name, module, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.in_the_job(*args, **kwargs)
 
 
 def defining_file(function: Callable[..., Any]) -> Path | None:
     """Return the file that a function was written in, unless that is part of an installed package."""
+    if isinstance(function, NamedFunction):
+        return function.file
     while isinstance(function, partial):
         function = function.func
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -40,29 +55,25 @@ def defining_file(function: Callable[..., Any]) -> Path | None:
     return None if installed or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()) else file
 
 
-def pack_function(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    project: Project,
-    scratch: Path,
-    log: Callable[[str], None],
-    stage: Callable[[str], str] = str,
-) -> Payload:
-    write_call(function, args, kwargs, project.root, scratch / CALL, stage)
-    return replace(pack_project(project, scratch, log), call=scratch / CALL)
-
-
-def pack_project(project: Project, scratch: Path, log: Callable[[str], None]) -> Payload:
-    write_bundle(project.root, project.root, scratch / CODE, log)
+def pack_project(project: Project, scratch: Path, log: Callable[[str], None], store: Path | None) -> Payload:
+    write_bundle(project.root, project.root, scratch / CODE, log, store, only_modules=project.loose)
     on_path = [Path(entry).resolve() for entry in sys.path if entry]
     inside = [path.relative_to(project.root).as_posix() for path in on_path if path.is_relative_to(project.root)]
     return Payload(scratch / CODE, None, list(dict.fromkeys([*inside, "."])))
 
 
-def pack_folder(folder: str | os.PathLike[str], project: Project, scratch: Path, log: Callable[[str], None]) -> Payload:
+def pack_folder(
+    folder: str | os.PathLike[str], project: Project, scratch: Path, log: Callable[[str], None], store: Path | None
+) -> Payload:
     path = (project.folder / folder).resolve()
     if not path.is_dir():
-        raise InvalidJobError(f"code={str(folder)!r} is not a folder: {path}. A relative path starts at the DAG file.")
-    write_bundle(path, project.root if path.is_relative_to(project.root) else path, scratch / CODE, log)
+        raise InvalidJobError(f"code={str(folder)!r} is not a folder: {path}. {RELATIVE_PATHS}")
+    write_bundle(
+        path,
+        project.root if path.is_relative_to(project.root) else path,
+        scratch / CODE,
+        log,
+        store,
+        project.loose and path == project.root,
+    )
     return Payload(scratch / CODE, None, ["."])

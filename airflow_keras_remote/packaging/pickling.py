@@ -146,6 +146,11 @@ def _is_airflow(module: str) -> bool:
     return package == "airflow" or (package == "airflow_keras_remote" and module.split(".")[1:2] != ["runtime"])
 
 
+def _stays_here(module: str) -> bool:
+    """A job cannot import a DAG file or a test file, because its image has neither Airflow nor pytest."""
+    return _is_airflow(module) or module.partition(".")[0] in ("pytest", "_pytest")
+
+
 def _imports(code: types.CodeType) -> Iterator[str]:
     yield from (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
     for constant in code.co_consts:
@@ -170,7 +175,7 @@ def _modules_that_cannot_be_imported(root: Path, loaded: tuple[int, ...]) -> lis
     while more := {
         name
         for name, used in project.items()
-        if name not in found and any(_is_airflow(each) or (each in found and not _is_in(each, name)) for each in used)
+        if name not in found and any(_stays_here(each) or (each in found and not _is_in(each, name)) for each in used)
     }:
         found |= more
     return [sys.modules[name] for name in found if sys.modules[name].__name__ == name]

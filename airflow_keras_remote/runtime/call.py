@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import inspect
 import json
 import logging
@@ -22,7 +23,6 @@ from typing import Any, NoReturn
 from airflow_keras_remote.runtime.devices import WrongDevices, set_up_jax, work_alone
 from airflow_keras_remote.runtime.inputs import fetch
 from airflow_keras_remote.runtime.protocol import CALL, FORMAT, Assignment, AttemptKeys, HostStatus
-from airflow_keras_remote.runtime.store import Store
 from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.runtime.values import ResultWriter, load_reference
 from airflow_keras_remote.runtime.workspace import RUNNER_ZIP
@@ -38,7 +38,8 @@ def call(job: Assignment, report: Path) -> None:
     _show_info_logs()
     try:
         set_up_jax(job, host)
-        function, args, kwargs = _load_call(store.at(job.payload), report.with_name(CALL))
+        store.at(job.payload).download(CALL, report.with_name(CALL))
+        function, args, kwargs = _load_call(report.with_name(CALL))
         _stand_in_for_dag_module(function)
         value = function(*args, **kwargs)
         if inspect.iscoroutine(value):
@@ -77,6 +78,32 @@ def rebuild_cache(function: Callable[..., Any], maxsize: int | None, typed: bool
     return functools.lru_cache(maxsize, typed)(function)
 
 
+def call_again(path: str, args: list[Any] | None, kwargs: dict[str, Any]) -> Any:
+    """Make an earlier job's call, with some arguments changed. Only a job may open that pickle."""
+    function, all_args, all_kwargs = _changed_call(path, args, kwargs)
+    _stand_in_for_dag_module(function)
+    return function(*all_args, **all_kwargs)
+
+
+def _changed_call(path: str, args: list[Any] | None, kwargs: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+    function, old_args, old_kwargs = _load_call(Path(path))
+    if function is call_again:
+        function, old_args, old_kwargs = _changed_call(*old_args)
+    all_args, all_kwargs = list(old_args if args is None else args), {**old_kwargs, **kwargs}
+    if all_kwargs:
+        # A change may name an argument that was given by position, or the other way round.
+        for index, each in zip(range(len(all_args)), inspect.signature(function).parameters.values()):
+            if each.kind == each.POSITIONAL_OR_KEYWORD:
+                all_args[index] = kwargs.get(each.name, all_args[index])
+                all_kwargs.pop(each.name, None)
+    return function, all_args, all_kwargs
+
+
+def call_by_name(module: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose module only the job can import."""
+    return getattr(importlib.import_module(module), name)(*args, **kwargs)
+
+
 class _CallUnpickler(pickle.Unpickler):
     scratch: Path
 
@@ -87,8 +114,7 @@ class _CallUnpickler(pickle.Unpickler):
         return load_reference(named, open_store)
 
 
-def _load_call(payload: Store, path: Path) -> Any:
-    payload.download(CALL, path)
+def _load_call(path: Path) -> Any:
     with path.open("rb") as file:
         unpickler = _CallUnpickler(file)
         unpickler.scratch = path.parent

@@ -21,7 +21,7 @@ from airflow_keras_remote.runtime.stores import open_store
 
 _SUFFIX = ".checkpoint"
 _KEPT = 2
-_fits: collections.Counter[str] = collections.Counter()
+_fits: collections.Counter[tuple[str, str]] = collections.Counter()
 
 
 class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
@@ -48,8 +48,10 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         self._epoch = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
-        _fits[self._name] += 1
-        self._store = open_store(self._job.checkpoint_dir).at(f"{self._name}-{_fits[self._name]}")
+        # By pod too, so that a test can play several attempts in one process.
+        fit = (_writer()["pod"], self._name)
+        _fits[fit] += 1
+        self._store = open_store(self._job.checkpoint_dir).at(f"{self._name}-{_fits[fit]}")
         self._first_rate = float(self.model.optimizer.learning_rate)
         self._outdated: list[str] = []
         self._saved_at = time.monotonic()

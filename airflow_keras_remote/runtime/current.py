@@ -53,7 +53,10 @@ class CurrentJob:
 def current_job() -> CurrentJob:
     """Return the job that this code runs in."""
     if "KERAS_REMOTE_JOB_NAME" not in os.environ:
-        raise RuntimeError("current_job() works only inside a job. Call it in the remote function, not in the DAG.")
+        raise RuntimeError(
+            "current_job() works only inside a job. Call it in the remote function, not in the DAG. "
+            "In a test, use the keras_remote_job fixture."
+        )
     return CurrentJob(
         name=os.environ["KERAS_REMOTE_JOB_NAME"],
         host=int(os.environ["KERAS_REMOTE_HOST"]),

@@ -17,6 +17,7 @@ _PARTIAL = ".keras-remote-partial-"
 class FileStore(Store):
     poll_seconds = 0.25
     rewrite_seconds = 0
+    is_local = True
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -21,6 +21,8 @@ class Store(abc.ABC):
     """How often it is reasonable to ask this store for news."""
     rewrite_seconds: float
     """How often one key may be written."""
+    is_local = False
+    """Requests cost no money, and next to no time."""
 
     @abc.abstractmethod
     def at(self, folder: str) -> Store:

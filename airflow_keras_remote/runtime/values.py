@@ -38,6 +38,14 @@ def load_reference(reference: Mapping[str, Any], open_store: Callable[[str], Sto
             return pickle.load(file)
 
 
+def load_references(value: Any, open_store: Callable[[str], Store]) -> Any:
+    if is_reference(value):
+        return load_reference(value, open_store)
+    if isinstance(value, dict):
+        return {key: load_references(item, open_store) for key, item in value.items()}
+    return [load_references(item, open_store) for item in value] if isinstance(value, list) else value
+
+
 class ResultWriter:
     """Encodes one result, keeping the parts that cannot go inline in ``store``."""
 

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from airflow.providers.common.compat.sdk import BaseSensorOperator
-
 from airflow_keras_remote._airflow.handover import handover_seconds
+from airflow_keras_remote._airflow.internals import SensorWithLeastInterval
 
 # Long enough for a warm start, which would otherwise cost a whole poke interval.
 FIRST_POKE_SECONDS = 8
 
 
-class UnhurriedSensor(BaseSensorOperator):
+class UnhurriedSensor(SensorWithLeastInterval):
     """Is never rescheduled before its last worker is reported gone."""
 
-    def _get_next_poke_interval(self, *args: Any, **kwargs: Any) -> float:
-        interval: float = super()._get_next_poke_interval(*args, **kwargs)
-        return max(interval, handover_seconds()) if self.reschedule else interval
+    def _least_interval(self) -> float:
+        return handover_seconds() if self.reschedule else 0

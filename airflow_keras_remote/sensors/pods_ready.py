@@ -15,7 +15,6 @@ from airflow_keras_remote.errors import CouldNotStartError
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.operators.following import FollowingOperator
 from airflow_keras_remote.sensors.base import FIRST_POKE_SECONDS, UnhurriedSensor
-from airflow_keras_remote.state.context import JobContext
 
 
 class PodsReadySensor(FollowingOperator, UnhurriedSensor):
@@ -61,7 +60,7 @@ class PodsReadySensor(FollowingOperator, UnhurriedSensor):
     def poke(self, context: Context) -> bool:
         is_first = not self._poked and is_first_poke(context)
         self._poked = True
-        follower = self._follower(context, JobContext.from_dict(self.job), None)
+        follower = self._follower(context, self.job, None)
         if self._wait(context, follower, FIRST_POKE_SECONDS if is_first else 0):
             self._finish(context, follower)
             return True

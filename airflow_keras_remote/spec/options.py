@@ -1,212 +1,163 @@
-"""Checks each job option by itself, so that a literal can be refused as the DAG is parsed."""
+"""
+A job's options: as people give them, and as a round stores them.
+
+To add one, declare it in ``JobOptions`` and give ``JobSpec`` a field of the same name. The decorator, the operators,
+the groups, the Client and the command line then take it, with templates and ``default_args``.
+"""
 
 from __future__ import annotations
 
-import math
 import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar, get_type_hints
 
-from airflow_keras_remote.errors import InvalidJobError, did_you_mean
-from airflow_keras_remote.images.image import IMAGE_REFERENCE, Image
-from airflow_keras_remote.spec.accelerators import parse_accelerator
+from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.images.recipe import PYTHON
+from airflow_keras_remote.spec import values
+from airflow_keras_remote.spec.accelerators import Accelerator, parse_accelerator
 from airflow_keras_remote.spec.pathways import Pathways, ProxyContext
 from airflow_keras_remote.spec.source import Source
-from airflow_keras_remote.spec.target import BUCKET_URI
-
-_RESOURCES = ("cpu", "memory", "ephemeral-storage")
-_QUANTITY = re.compile(r"\d+(\.\d+)?(m|k|[KMGTP]i|[MGTP])?")
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SECRET_REFERENCE = re.compile(r"(variable|connection):.+|k8s:[a-z0-9.-]+/[\w.-]+")
-# Linux refuses to start a process that has a longer argument or variable.
-_MAX_STRING_BYTES = 128 * 1024 - 256
 
 
-def check_option(name: str, value: Any, like: str | None = None) -> Any:
-    """
-    Return the option's value in its one normal form. Rendered templates are text, so ``"2"`` is 2.
+class TaskOutput(Protocol):
+    """What Airflow resolves when the task runs, such as an ``XComArg``."""
 
-    :param like: The job option whose rules it follows, if it is not one itself.
-    """
-    try:
-        return _CHECKS[like or name](value)
-    except InvalidJobError:
-        raise
-    except ValueError as error:
-        raise InvalidJobError(f"{name} {error}") from None
+    def iter_references(self) -> Any: ...
 
 
-def _whole_number(value: Any, least: int) -> int:
-    number = _number(value, "a whole number")
-    if number != int(number) or number < least:
-        raise ValueError(
-            f"must be a whole number from {least}, not {value!r}. The nearest is {max(least, round(number))}."
-        )
-    return int(number)
+_Value = TypeVar("_Value")
+Given: TypeAlias = _Value | str | TaskOutput | None
+"""In a DAG, a template or another task's output can stand for any value."""
 
 
-def _seconds(value: Any) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else _number(value, "seconds or a timedelta")
-    if seconds <= 0:
-        raise ValueError(f"must be above zero, not {value!r}. For a long job give a long time, such as 30 * 86400.")
-    return seconds
+@dataclass(frozen=True)
+class Option:
+    check: Callable[[Any], Any] | None = None
+    default: Any = None
+    stored_as: str | None = None
+    """Its field in ``JobSpec``, where the names differ."""
+    with_manifest: bool = False
+    """It may be given beside ``body``."""
+    grants_power: bool = False
+    """It decides what a job can reach, so a value on the store, where jobs write, is never simply believed."""
 
 
-def _number(value: Any, expected: str) -> float:
-    try:
-        number = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"must be {expected}, not {value!r}.")
-    return number
+class JobOptions(TypedDict, total=False):
+    """What every way of submitting a job takes."""
+
+    op_args: Annotated[Given[Collection[Any]], Option()]
+    """The function's positional arguments."""
+    op_kwargs: Annotated[Given[Mapping[str, Any]], Option()]
+    """The function's keyword arguments."""
+    command: Annotated[Given[Sequence[Any]], Option(values.check_command)]
+    """A list is run as it is, and a string by the shell."""
+    code: Annotated[Given[os.PathLike[str]], Option()]
+    """A folder to ship with a command, and to run it in."""
+    body: Annotated[
+        Given[Mapping[str, Any] | os.PathLike[str]], Option(stored_as="manifest", with_manifest=True, grants_power=True)
+    ]
+    """A whole Job manifest, as a dict or a YAML file, which is run without our runner."""
+    accelerator: Annotated[Given[str], Option(parse_accelerator, "cpu")]
+    """cpu, a TPU such as v6e-8, or one host's GPUs such as a100x4."""
+    num_hosts: Annotated[Given[int], Option(values.check_count)]
+    """For CPU and GPU jobs. A TPU's shape sets its own."""
+    num_slices: Annotated[Given[int], Option(values.check_count, 1, stored_as="slices")]
+    """How many slices of that TPU shape."""
+    capacity: Annotated[Given[str], Option(values.check_capacity)]
+    """spot, flex-start, reservation:NAME or reservation:PROJECT/NAME."""
+    queue_name: Annotated[Given[str], Option(values.check_object_name)]
+    """A Kueue LocalQueue."""
+    priority_class: Annotated[Given[str], Option(values.check_object_name, grants_power=True)]
+    """In a queue, a WorkloadPriorityClass of Kueue's. Otherwise the pods' PriorityClass."""
+    workload: Annotated[Given[str], Option(values.check_workload)]
+    """job, jobset or lws. By default a Job, unless the job needs a JobSet."""
+    pathways: Annotated[Given[Pathways | Mapping[str, Any]], Option(values.check_pathways, grants_power=True)]
+    """Pathways(...) for servers of the job's own, or the output of a proxy to a shared service."""
+    image: Annotated[Given[Image], Option(values.check_image)]
+    """An Image to build, or the reference of a container image. The default is Image()."""
+    env: Annotated[Given[Mapping[str, Any]], Option(values.check_variables)]
+    """Environment variables."""
+    secrets: Annotated[Given[Mapping[str, str]], Option(values.check_secrets, grants_power=True)]
+    """More variables, by reference: variable:NAME, connection:ID, env:NAME or k8s:secret/key."""
+    inputs: Annotated[Given[Mapping[str, Source]], Option(values.check_inputs)]
+    """Files or folders, as Data, each by the name of a variable that holds its local path in the job."""
+    container_resources: Annotated[Given[Mapping[str, Any]], Option(values.check_resources, stored_as="resources")]
+    """Each host's request and limit of cpu, memory and ephemeral-storage."""
+    start_timeout: Annotated[Given[float | timedelta], Option(values.check_seconds, 3600, with_manifest=True)]
+    """How long an attempt may wait for all its hosts."""
+    run_timeout: Annotated[Given[float | timedelta], Option(values.check_seconds, 24 * 3600, with_manifest=True)]
+    """How long an attempt may run."""
+    max_preemptions: Annotated[Given[int], Option(values.check_count_or_zero, 3, with_manifest=True)]
+    """How often to restart after losing a host, without using one of Airflow's retries."""
+    output_uri: Annotated[Given[str], Option(values.check_folder_uri, with_manifest=True)]
+    """A folder for the outputs, in place of one of the attempt's own."""
+    checkpoint_dir: Annotated[Given[str], Option(values.check_folder_uri)]
+    """A folder for checkpoints, in place of one that a Clear leaves behind."""
+    pod_override: Annotated[Any, Option(values.check_pod_override, grants_power=True)]
+    """A pod, or part of one, that is merged last. The job's container is named base."""
 
 
-def _text(value: Any, what: str) -> str:
-    if not isinstance(value, str | int | float | os.PathLike):
-        raise ValueError(f"{what} must be text or a number, not {type(value).__name__}. For data, use json.dumps().")
-    text = str(value)
-    if "\0" in text or len(text.encode(errors="replace")) > _MAX_STRING_BYTES:
-        raise ValueError(f"{what} holds a NUL character or is over 128 kB. Put the data in a file instead.")
-    return text
-
-
-def _mapping(value: Any, example: str) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping):
-        raise ValueError(f"must be a dict, such as {example}, not {type(value).__name__}.")
-    return value
-
-
-def _variables(value: Any, example: str = '{"EPOCHS": "3"}') -> dict[str, str]:
-    for name in _mapping(value, example):
-        if not isinstance(name, str) or not _VARIABLE_NAME.fullmatch(name):
-            raise ValueError(f"has the name {name!r}. Use letters, digits and underscores, with no digit first.")
-        if name.startswith("KERAS_REMOTE_") or name == "GCS_OUTPUT":
-            hint = "Set output_uri instead." if name == "GCS_OUTPUT" else "Choose another name."
-            raise ValueError(f"cannot set {name}, which the job sets itself. {hint}")
-    return {name: _text(text, name) for name, text in value.items()}
-
-
-def _secrets(value: Any) -> dict[str, str]:
-    secrets = _variables(value, '{"HF_TOKEN": "variable:hf_token"}')
-    for name, reference in secrets.items():
-        if not _SECRET_REFERENCE.fullmatch(reference):
-            # What was given may be the secret itself, so it is not repeated.
-            raise ValueError(f"{name} must be a reference: 'variable:NAME', 'connection:ID' or 'k8s:secret/key'.")
-    return secrets
-
-
-def _inputs(value: Any) -> dict[str, Source]:
-    example = '{"TRAIN": Data("train.csv")}'
-    _variables(dict.fromkeys(_mapping(value, example), ""))
-    if wrong := [name for name, data in value.items() if not isinstance(data, Source)]:
-        raise ValueError(f"{wrong[0]} must be Data(...) or a job's artifact(...), as in {example}.")
-    return dict(value)
-
-
-def _resources(value: Any) -> dict[str, str]:
-    resources = {key: str(amount) for key, amount in _mapping(value, '{"cpu": "2", "memory": "4Gi"}').items()}
-    for key, amount in resources.items():
-        if key not in _RESOURCES:
-            raise ValueError(f"takes {', '.join(_RESOURCES)}, not {key!r}.{did_you_mean(key, _RESOURCES)}")
-        # "512m" of memory is half a byte.
-        if not _QUANTITY.fullmatch(amount) or (key != "cpu" and amount.endswith("m")):
-            sized = re.fullmatch(r"([\d.]+) *([kmgt])i?b?", amount, re.IGNORECASE)
-            hint = f"Did you mean '{sized[1]}{sized[2].upper()}i'?" if sized else "Write it as '2', '500m' or '4Gi'."
-            raise ValueError(f"has {key} {amount!r}, which is not an amount. {hint}")
-    return resources
-
-
-def _command(value: Any) -> list[str]:
-    if isinstance(value, str) and value.strip():
-        return ["/bin/sh", "-c", _text(value, "text")]
-    if not isinstance(value, list | tuple) or not value or not value[0]:
-        raise ValueError(f"must be a list of arguments, or a line for the shell, not {value!r}.")
-    return [_text(argument, f"argument {index}") for index, argument in enumerate(value)]
-
-
-def _image(value: Any) -> Image | str:
-    if isinstance(value, Image):
-        return value
-    if not isinstance(value, str) or not IMAGE_REFERENCE.fullmatch(value.strip()):
-        raise ValueError(f"must be an Image(...) or a reference such as 'python:3.12-slim', not {value!r}.")
-    return value.strip()
-
-
-def _folder_uri(value: Any) -> str:
-    uri = str(value).rstrip("/")
-    if not uri.startswith(("file:///", "/")) and not BUCKET_URI.fullmatch(uri):
-        raise ValueError(f"must be gs://bucket/prefix or file:///absolute/folder, not {value!r}.")
-    return uri
-
-
-def _pod_override(value: Any) -> dict[str, Any]:
-    if hasattr(value, "openapi_types"):
-        from kubernetes.client import ApiClient
-
-        value = ApiClient().sanitize_for_serialization(value)
-    pod = dict(_mapping(value, '{"spec": {"priorityClassName": "high"}}'))
-    if unknown := sorted(pod.keys() - {"apiVersion", "kind", "metadata", "spec"}):
-        raise ValueError(f"is a pod, with 'metadata' and 'spec' at the top. Move {unknown[0]!r} under one of them.")
-    return pod
-
-
-def _workload(value: Any) -> str:
-    kinds = ("job", "jobset", "lws")
-    kind = str(value).strip().lower().replace("leaderworkerset", "lws")
-    if kind not in kinds:
-        raise ValueError(f"must be one of {', '.join(kinds)}, not {value!r}.{did_you_mean(value, kinds)}")
-    return kind
-
-
-def _capacity(value: Any) -> str | None:
-    capacity = str(value).strip().lower().replace("_", "-")
-    if not re.fullmatch(r"on-demand|spot|flex-start|reservation:([a-z][a-z0-9-]*/)?[a-z][a-z0-9-]{0,62}", capacity):
-        choices = ("on-demand", "spot", "flex-start", "reservation:NAME", "reservation:PROJECT/NAME")
-        raise ValueError(f"must be one of {', '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}")
-    return None if capacity == "on-demand" else capacity
-
-
-def _object_name(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", value.strip()):
-        raise ValueError(f"must be a Kubernetes name of up to 63 lower-case letters, digits and '-', not {value!r}.")
-    return value.strip()
-
-
-def _pathways(value: Any) -> Pathways | ProxyContext:
-    if not isinstance(value, Pathways | dict):
-        raise ValueError(f"must be Pathways(...), or a proxy's output as in pathways=proxy.output, not {value!r}.")
-    return value if isinstance(value, Pathways) else ProxyContext.from_dict(value)
-
-
-def _optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: None if value is None else check(value)
-
-
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    "accelerator": parse_accelerator,
-    "num_hosts": _optional(partial(_whole_number, least=1)),
-    "num_slices": partial(_whole_number, least=1),
-    "capacity": _optional(_capacity),
-    "queue_name": _optional(_object_name),
-    "priority_class": _optional(_object_name),
-    "workload": _optional(_workload),
-    "pathways": _optional(_pathways),
-    "image": _optional(_image),
-    "command": _optional(_command),
-    "env": _optional(_variables),
-    "secrets": _optional(_secrets),
-    "inputs": _optional(_inputs),
-    "container_resources": _optional(_resources),
-    "start_timeout": _seconds,
-    "run_timeout": _seconds,
-    "max_preemptions": partial(_whole_number, least=0),
-    "output_uri": _optional(_folder_uri),
-    "checkpoint_dir": _optional(_folder_uri),
-    "pod_override": _optional(_pod_override),
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in get_type_hints(JobOptions, include_extras=True).items()
 }
+DEFAULTS = {name: option.default for name, option in OPTIONS.items()}
 
-OPTIONS = tuple(_CHECKS)
+Work = Literal["function", "command", "manifest"]
+WorkloadKind = Literal["job", "jobset", "lws"]
+
+
+@dataclass(frozen=True)
+class SlotPool:
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    work: Work
+    accelerator: Accelerator
+    hosts: int
+    """Those that run the user's code, in all slices. Under Pathways that is the head alone."""
+    start_timeout: float
+    run_timeout: float
+    max_preemptions: int
+    image: str = ""
+    command: list[str] | None = None
+    manifest: dict[str, Any] | None = None
+    python: str = PYTHON
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
+    resources: dict[str, str] = field(default_factory=dict)
+    output_uri: str | None = None
+    checkpoint_dir: str | None = None
+    pod_override: dict[str, Any] | None = None
+    slices: int = 1
+    workload: WorkloadKind = "job"
+    capacity: str | None = None
+    queue_name: str | None = None
+    priority_class: str | None = None
+    pathways: Pathways | None = None
+    proxy: ProxyContext | None = None
+    slots: SlotPool | None = None
+    inputs: dict[str, str] = field(default_factory=dict)
+    """From a variable's name to a URI that the job can read."""
+    declared_outputs: list[str] = field(default_factory=list)
+
+    @property
+    def hosts_per_slice(self) -> int:
+        return 1 if self.pathways else self.hosts // self.slices
+
+    @property
+    def chip_hosts(self) -> int:
+        return self.slices * self.accelerator.hosts if self.pathways else self.hosts
+
+    @property
+    def chips(self) -> int:
+        return self.chip_hosts * self.accelerator.chips_per_host
+
+    @property
+    def longest_name(self) -> int:
+        """Controllers add to a name, and the result must be a DNS label. A Pathways head's address holds it twice."""
+        return 22 if self.pathways else 40

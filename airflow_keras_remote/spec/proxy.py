@@ -7,9 +7,9 @@ from typing import Any
 
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.spec import pathways
-from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.validation import check_option, check_value
+from airflow_keras_remote.spec.values import check_seconds
 
-_LIKE_JOB_OPTIONS = {"max_lifetime": "run_timeout"}
 PROXY_OPTIONS = (
     *("service", "accelerator", "num_slices", "jax_version", "proxy_image", "proxy_name", "proxy_flags"),
     *("scratch_location", "max_lifetime", "insecure", "container_resources", "pod_override"),
@@ -47,6 +47,8 @@ def check_proxy_option(name: str, value: Any) -> Any:
             if str(value).lower() not in ("true", "false"):
                 raise InvalidJobError(f"insecure must be True or False, not {value!r}.")
             return str(value).lower() == "true"
+        case "max_lifetime":
+            return check_value(name, value, check_seconds)
         case _:
-            return check_option(name, value, _LIKE_JOB_OPTIONS.get(name))
+            return check_option(name, value)
     return value

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from airflow_keras_remote.errors import InvalidJobError
-from airflow_keras_remote.spec.options import check_option
+from airflow_keras_remote.spec.validation import check_option
 
 
 @dataclass(eq=False)

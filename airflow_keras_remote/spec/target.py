@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from airflow_keras_remote.errors import ConfigurationError, did_you_mean
 
+DEFAULT_CONN_ID = "keras_remote_default"
 _REQUIRED = {
     "local": ("storage",),
     "kubernetes": ("storage", "kubernetes_conn_id"),
@@ -63,20 +66,27 @@ class Target:
         )
 
 
-def parse_target(conn_id: str, extra: Mapping[str, Any]) -> Target:
+def default_local_storage() -> str:
+    return (Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser().absolute() / "keras-remote").as_uri()
+
+
+def parse_target(conn_id: str | None, extra: Mapping[str, Any]) -> Target:
+    """:param conn_id: None for fields that were given to a Client, which can use this machine's kubeconfig."""
     # Airflow's form saves the fields left empty, too.
     stripped = {key: value.strip() if isinstance(value, str) else value for key, value in extra.items()}
     given = {key: value for key, value in stripped.items() if value not in (None, "", {}, [])}
     try:
         checked = {key: _parse_field(key, value) for key, value in {"backend": None, **given}.items()}
-        if missing := [key for key in _REQUIRED[checked["backend"]] if key not in checked]:
+        required = (key for key in _REQUIRED[checked["backend"]] if conn_id or key != "kubernetes_conn_id")
+        if missing := [key for key in required if key not in checked]:
             raise ValueError(f"the {checked['backend']} backend needs {' and '.join(missing)}.")
         if checked["backend"] == "gke" and "registry" in checked:
             checked.setdefault("builder", "cloud_build")
         target = Target(**checked)
         _check_together(target)
     except ValueError as error:
-        raise ConfigurationError(f"In the connection {conn_id!r}: {error}") from None
+        source = f"the connection {conn_id!r}" if conn_id else "the Client's fields"
+        raise ConfigurationError(f"In {source}: {error}") from None
     return target
 
 

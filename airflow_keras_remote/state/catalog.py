@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from airflow_keras_remote.errors import ConfigurationError
 from airflow_keras_remote.runtime.store import Store
-from airflow_keras_remote.state.context import job_folder
+from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.context import JobContext, job_folder
 from airflow_keras_remote.state.history import History, Ledger
 
 
@@ -28,6 +30,13 @@ def histories(storage: Store) -> tuple[dict[str, History], dict[str, str]]:
     with ThreadPoolExecutor(16) as threads:
         loaded = list(threads.map(load, names))
     return {name: history for name, history in zip(names, loaded, strict=True) if history.rounds}, unreadable
+
+
+def context_at(target: Target, name: str, history: History) -> JobContext:
+    """Return a context for the job's latest round that reaches it with the caller's own credentials."""
+    opened = history.rounds[max(history.rounds)]
+    reached = replace(target, namespace=opened.place.namespace)
+    return JobContext(name, opened.number, reached, history.digests[opened.number])
 
 
 def is_live(history: History) -> bool:

@@ -21,6 +21,8 @@ class JobContext:
     name: str
     round: int
     place: Target
+    digest: str = ""
+    """Of the round's record. The job can write to that record, and cannot write to this."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}

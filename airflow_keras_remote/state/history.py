@@ -77,6 +77,8 @@ class Attempt:
 @dataclass
 class History:
     rounds: dict[int, Round] = field(default_factory=dict)
+    digests: dict[int, str] = field(default_factory=dict)
+    """Of each round's record, as it was read."""
     cancelled_rounds: set[int] = field(default_factory=set)
     attempts: list[Attempt] = field(default_factory=list)
     size: int = 0
@@ -104,6 +106,7 @@ class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._known: dict[str, Any] = {}
+        self._digests: dict[str, str] = {}
 
     def load(self) -> History:
         records = self.store.at(RECORDS)
@@ -115,9 +118,10 @@ class Ledger:
             if name[0] not in self._known:
                 data = records.read(name[0], _MAX_RECORD_BYTES) or b""
                 self._known[name[0]] = decode(_RECORD_TYPES[kind], data, records.uri(name[0]))
+                self._digests[name[0]] = record_digest(data)
             record = self._known[name[0]]
             if kind == "opened":
-                history.rounds[number] = record
+                history.rounds[number], history.digests[number] = record, self._digests[name[0]]
             elif kind == "cancelled":
                 history.cancelled_rounds.add(number)
             # A listing is no snapshot: it can show a record and miss the slightly older one that it belongs to.
@@ -142,6 +146,10 @@ class Ledger:
         elif isinstance(record, HostStart):
             subject = pod_key(record.host, record.uid)
         return self.store.create(AttemptKeys(serial).record(kind, subject), encode(record))
+
+
+def record_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def task_key(task_id: str) -> str:

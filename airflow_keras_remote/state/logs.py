@@ -9,14 +9,13 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Literal
 
 from airflow_keras_remote.runtime.protocol import MAX_LOG_CHUNK_BYTES, log_chunk_key, pod_key
 from airflow_keras_remote.runtime.store import Store
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
+from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.history import Attempt
 
-LogHosts = Literal["auto", "all"] | list[int]
 FEW_HOSTS = 4
 MAX_LINE_CHARACTERS = 16_000
 MAX_LINES_SHOWN = 1_000_000

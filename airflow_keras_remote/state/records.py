@@ -1,12 +1,16 @@
-"""What Airflow's side writes to the store. Each record is written once and never changed."""
+"""What Airflow's side writes to the store. Each record is written once, and its fields keep their names for good."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
+
+# Airflow allows no DAG such an id.
+_NO_DAG = "(client)"
 
 OutcomeKind = Literal[
     "succeeded", "failed", "out_of_memory", "preempted", "could_not_start", "timed_out", "lost", "cancelled"
@@ -24,6 +28,15 @@ class Owner:
     part: str = ""
     """Which job of a stage."""
 
+    @classmethod
+    def of_client(cls, label: str) -> Owner:
+        """Return a new owner, for a job that no task instance owns."""
+        return cls(_NO_DAG, os.urandom(8).hex(), label, -1)
+
+    @property
+    def is_client(self) -> bool:
+        return self.dag_id == _NO_DAG
+
 
 @dataclass(frozen=True)
 class TaskTry:
@@ -34,7 +47,9 @@ class TaskTry:
 
 
 BY_HAND = TaskTry("", 0, 0)
-"""Stands for a person at the command line."""
+"""Stands for a person who cancels a job."""
+BY_CLIENT = TaskTry(_NO_DAG, 1, 0)
+"""Every Client counts as the same try, so one that attaches to a failed job does not launch it again."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,8 @@ class Round:
     import_paths: list[str]
     settings: dict[str, str] = field(default_factory=dict)
     """The options and arguments as people would read them, with secrets masked, to tell two runs apart."""
+    data_since: float | None = None
+    """When its data was uploaded, if that was for an earlier job which this one runs again."""
 
 
 @dataclass(frozen=True)

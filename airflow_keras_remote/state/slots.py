@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from airflow_keras_remote.formats import decode
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS, Abort, AttemptKeys, encode
 from airflow_keras_remote.runtime.store import Store
-from airflow_keras_remote.spec.job_spec import SlotPool
+from airflow_keras_remote.spec.options import SlotPool
 from airflow_keras_remote.state.context import job_folder
 from airflow_keras_remote.state.records import Launch
 

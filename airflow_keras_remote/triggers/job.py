@@ -9,8 +9,8 @@ from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote._airflow.task_state import reason_to_stop, task_state
 from airflow_keras_remote.lifecycle.decide import Caller
 from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.logs import LogHosts
 from airflow_keras_remote.state.records import TaskTry
 from airflow_keras_remote.triggers.base import WaitingTrigger
 from airflow_keras_remote.triggers.threads import in_thread

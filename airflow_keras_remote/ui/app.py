@@ -6,26 +6,22 @@ import os
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.core_api.security import get_user
-from airflow.models.connection import Connection
-from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, HTTPException, Path
 from fastapi.responses import HTMLResponse, JSONResponse
-from sqlalchemy import select
 
+from airflow_keras_remote._airflow.internals import logged_in_user, readable_dag_ids, stored_connection_ids
 from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
-from airflow_keras_remote.hooks.keras_remote import DEFAULT_CONN_ID, KerasRemoteHook
+from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
 from airflow_keras_remote.metrics.history import MetricHistory
 from airflow_keras_remote.runtime.store import StoreError
-from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID, Target
 from airflow_keras_remote.ui import page
-from airflow_keras_remote.ui.plugin import airflow_path
+from airflow_keras_remote.ui.paths import airflow_path
 
 MOST_RUNS = 1000
-User = Annotated[Any, Depends(get_user)]
-app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
+User = Annotated[Any, Depends(logged_in_user())]
+app = FastAPI(dependencies=[Depends(logged_in_user())], openapi_url=None)
 
 
 @app.get("/benchmarks/")
@@ -42,7 +38,7 @@ def list_series(user: User) -> JSONResponse:
         except (KerasRemoteError, StoreError):
             # The cause would name a bucket or an account, which this user may have no right to know.
             unreadable.append(conn_id)
-    allowed = _readable_dags(user)
+    allowed = readable_dag_ids(user)
     return JSONResponse(
         {"series": [each for each in rows if each["latest"]["dag_id"] in allowed], "unreadable": unreadable}
     )
@@ -50,7 +46,7 @@ def list_series(user: User) -> JSONResponse:
 
 @app.get("/benchmarks/series/{conn_id}/{series_id}")
 def list_runs(conn_id: str, series_id: Annotated[str, Path(pattern="^[0-9a-f]+$")], user: User) -> JSONResponse:
-    target, allowed = _targets().get(conn_id), _readable_dags(user)
+    target, allowed = _targets().get(conn_id), readable_dag_ids(user)
     history = MetricHistory(AirflowServices().store(target)) if target else None
     overview = history and history.overview(series_id)
     if not history or not overview or overview.latest.dag_id not in allowed:
@@ -59,16 +55,9 @@ def list_runs(conn_id: str, series_id: Annotated[str, Path(pattern="^[0-9a-f]+$"
     return JSONResponse([asdict(entry) for entry in entries if entry.dag_id in allowed])
 
 
-def _readable_dags(user: Any) -> set[str]:
-    return set(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
-
-
 def _targets() -> dict[str, Target]:
     """One connection for each store. Those in a secrets backend cannot be listed, but the default can be tried."""
-    with create_session() as session:
-        stored = session.scalars(
-            select(Connection.conn_id).where(Connection.conn_type == KerasRemoteHook.conn_type)
-        ).all()
+    stored = stored_connection_ids(KerasRemoteHook.conn_type)
     from_env = [
         name.removeprefix("AIRFLOW_CONN_").lower()
         for name, value in os.environ.items()

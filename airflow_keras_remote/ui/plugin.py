@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
-from airflow.providers.common.compat.sdk import AirflowPlugin, conf
+from airflow.providers.common.compat.sdk import AirflowPlugin
+
+from airflow_keras_remote.ui.paths import airflow_path
 
 _PREFIX = "/keras-remote"
-
-
-def airflow_path() -> str:
-    """What comes before Airflow's own paths, where it is not at the root of its host."""
-    return str(urlsplit(conf.get("api", "base_url", fallback="")).path).rstrip("/")
 
 
 class _LazyApp:

@@ -1,5 +1,6 @@
 """The main and retry paths under Airflow 2.11's own scheduler and triggerer, in the environment that make sets up."""
 
+import contextlib
 import json
 import os
 import re
@@ -84,7 +85,8 @@ def airflow2(tmp_path_factory):
     yield airflow
     family = [member for process in processes for member in (process, *process.children(recursive=True))]
     for member in psutil.wait_procs(family, 0)[1]:
-        member.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
     for name in ("killed", "marked", "marked_deferred", "group"):
         Probe(airflow.home, name).order()
 

@@ -1,11 +1,14 @@
 import copy
-import json
 import re
 
 import pytest
 
 from airflow_keras_remote.backends.kubernetes.status import _digest_that_ran
 from airflow_keras_remote.errors import CouldNotStartError, OutOfMemoryError, UserCodeError
+from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.spec.accelerators import parse_accelerator
+from airflow_keras_remote.spec.options import JobSpec
+from airflow_keras_remote.submission.request import Original
 from tests.support.jobs import leftovers
 from tests.support.waiting import eventually
 
@@ -89,11 +92,9 @@ def test_running_out_of_memory_gives_the_limit(kubernetes):
 
 
 def test_another_python_is_refused_before_unpickling(kubernetes):
+    pickled_by_another = JobSpec("function", parse_accelerator("cpu"), 1, 60, 60, 0, python="3.14")
+    kubernetes.request_fields = {"original": Original(pickled_by_another, Payload())}
     follower = kubernetes.submit(lambda: 1)
-    record = next(kubernetes.shared.glob("jobs/*/records/round-1.opened.json"))
-    fields = json.loads(record.read_text())
-    fields["spec"]["python"] = "3.14"
-    record.write_text(json.dumps(fields))
     with pytest.raises(CouldNotStartError, match=r"image has Python 3\.11, but .* Airflow's Python 3\.14"):
         kubernetes.finish(follower)
 

@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from airflow_keras_remote._airflow.google import google_access
+from airflow_keras_remote._airflow.google import connection_credentials
 from airflow_keras_remote.errors import ConfigurationError, CouldNotStartError
 from tests.support.jobs import leftovers
 from tests.support.waiting import eventually
@@ -87,4 +87,4 @@ def test_a_pod_that_may_not_use_the_bucket_says_so(gke, google):
 
 
 def test_tokens_carry_the_email_that_roles_are_bound_to(gke):
-    assert "https://www.googleapis.com/auth/userinfo.email" in google_access(gke().target).credentials.scopes
+    assert "https://www.googleapis.com/auth/userinfo.email" in connection_credentials(gke().target).scopes

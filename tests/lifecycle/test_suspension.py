@@ -5,7 +5,7 @@ from airflow_keras_remote.lifecycle.summary import _phases
 from airflow_keras_remote.lifecycle.verdict import judge
 from airflow_keras_remote.runtime.protocol import Abort, HostExit, HostStart, Moment
 from airflow_keras_remote.spec.accelerators import parse_accelerator
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.state.history import Attempt
 from airflow_keras_remote.state.records import Launch
 

@@ -1,11 +1,9 @@
-from dataclasses import replace
-
 import pytest
 from airflow.sdk import DAG
 
 from airflow_keras_remote import Benchmark, Image, Quarantine
 from airflow_keras_remote.errors import InvalidJobError
-from airflow_keras_remote.spec.job_spec import SlotPool
+from airflow_keras_remote.spec.options import SlotPool
 from tests.support.probe import Probe, make_probe
 
 
@@ -51,7 +49,7 @@ def test_mistakes_are_refused_as_the_dag_is_parsed(options, message):
 
 
 def test_slots_cap_live_jobs_and_come_free_when_one_is_removed(local):
-    local.adjust = lambda spec: replace(spec, slots=SlotPool("sweep", 2))
+    local.request_fields = {"slots": SlotPool("sweep", 2)}
     probes = [Probe(local.shared, name) for name in "abc"]
     a, b, c = (local.submit(make_probe(), *probe.arguments, task_id=probe.arguments[1]) for probe in probes)
     for follower, probe in ((a, probes[0]), (b, probes[1])):

@@ -30,7 +30,7 @@ from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.lifecycle.rounds import Rounds
 from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.spec.accelerators import parse_accelerator
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
 from tests.model.world import ModelCluster, World

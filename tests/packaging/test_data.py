@@ -1,6 +1,5 @@
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,11 @@ import pytest
 from airflow_keras_remote import Data
 from airflow_keras_remote.errors import InvalidJobError, UserCodeError
 from airflow_keras_remote.packaging.data import within
+from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.runtime import current_job
+from airflow_keras_remote.spec.accelerators import parse_accelerator
+from airflow_keras_remote.spec.options import JobSpec
+from airflow_keras_remote.submission.request import Original
 from tests.google_cloud import FakeGoogle
 
 
@@ -31,9 +34,7 @@ def test_files_and_folders_arrive_as_paths_and_are_uploaded_once(jobs):
     assert jobs.run(make_reader(), *given) == {"é $(x).txt": "a", "one.csv": "b"}
     stored = {path: path.stat().st_ino for path in jobs.shared.glob("data/*/files/**/*")}
 
-    inputs = {"SET": jobs.stager().stage("set 100%")}
-    jobs.adjust = lambda spec: replace(spec, inputs=inputs)
-    jobs.run('cat "$SET"/deep/*', task_id="command")
+    jobs.run('cat "$SET"/deep/*', task_id="command", inputs={"SET": Data("set 100%")})
     assert "[host 0] a" in jobs.log
     assert {path: path.stat().st_ino for path in jobs.shared.glob("data/*/files/**/*")} == stored
     (jobs.project / "one.csv").write_text("c")
@@ -81,7 +82,8 @@ def test_what_cannot_be_given_is_refused_before_the_launch(local, path, message)
 
 def test_a_file_that_came_with_the_code_is_no_declared_output(local):
     (local.project / "out").write_text("stale")
-    local.adjust = lambda spec: replace(spec, declared_outputs=["out"])
+    declaring = JobSpec("command", parse_accelerator("cpu"), 1, 60, 60, 0, declared_outputs=["out"])
+    local.request_fields = {"original": Original(declaring, Payload())}
     with pytest.raises(UserCodeError, match="did not write out"):
         local.run("true", code=".")
     local.run("sleep 0.05; echo fresh >out", code=".", task_id="writes")

@@ -20,7 +20,7 @@ from airflow_keras_remote.operators import PathwaysProxyOperator
 from airflow_keras_remote.spec.pathways import PROXY_PORT, client_image
 from airflow_keras_remote.spec.proxy import PROXY_OPTIONS, check_proxy_option
 from airflow_keras_remote.state.records import Owner
-from tests.jobs.test_garbage import Runs
+from tests.lifecycle.test_garbage import Runs
 from tests.pathways.conftest import JAX
 from tests.support.jobs import leftovers
 from tests.support.waiting import eventually

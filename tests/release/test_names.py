@@ -10,9 +10,9 @@ import pytest
 from airflow_keras_remote import Image
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.recipe import make_recipe
-from airflow_keras_remote.jobs.context import job_name
-from airflow_keras_remote.jobs.records import Owner
 from airflow_keras_remote.metrics.history import Series
+from airflow_keras_remote.state.context import job_name
+from airflow_keras_remote.state.records import Owner
 
 # The default depends on the version of Python.
 BASE = "python:3.11-slim"

@@ -10,8 +10,8 @@ import pytest
 from airflow_keras_remote import load_result
 from airflow_keras_remote.metrics.history import MetricHistory
 from airflow_keras_remote.runtime.file_store import FileStore
-from tests.jobs.test_formats import keeps
 from tests.release.sandbox import RELEASES, Sandbox
+from tests.state.test_formats import keeps
 from tests.support.jobs import keras_environment
 
 pytestmark = pytest.mark.xdist_group("release-stored")

@@ -1,11 +1,8 @@
 """Drives real jobs through the core, on a real backend, without a scheduler."""
 
 import functools
-import inspect
 import json
-import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,27 +10,28 @@ import pytest
 from airflow_keras_remote import Image
 from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.images.environments import EnvironmentBuilder
-from airflow_keras_remote.images.project import Project
+from airflow_keras_remote.images.project import Origin, Project
 from airflow_keras_remote.lifecycle.decide import Caller
 from airflow_keras_remote.lifecycle.follower import Follower
-from airflow_keras_remote.lifecycle.rounds import Rounds
-from airflow_keras_remote.operators.base import JobOperator
 from airflow_keras_remote.packaging.data import Stager
-from airflow_keras_remote.packaging.payload import Payload, pack_folder, pack_function
-from airflow_keras_remote.spec.job_spec import build_spec
-from airflow_keras_remote.spec.options import OPTIONS, check_option
-from airflow_keras_remote.spec.pathways import with_images
 from airflow_keras_remote.spec.target import parse_target
 from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
+from airflow_keras_remote.submission.request import Request
+from airflow_keras_remote.submission.submit import submit
 from tests.support.waiting import eventually
-
-DEFAULTS = {name: inspect.signature(JobOperator.__init__).parameters[name].default for name in OPTIONS}
 
 
 @functools.cache
 def keras_environment():
     builder = EnvironmentBuilder(print)
     return builder.build(builder.recipe(Image(["scikit-learn"]), "cpu", Project(Path(), Path()), 0))
+
+
+class OneFolder(Origin):
+    """The test's own project, and not this repository, where its functions are written."""
+
+    def project(self, code_file=None):
+        return Project(self.file.parent, self.file.parent)
 
 
 class Jobs:
@@ -48,7 +46,7 @@ class Jobs:
         self.services = AirflowServices()
         self.log = []
         self.followers = []
-        self.adjust = lambda spec: spec
+        self.request_fields = {}
 
     @property
     def text(self):
@@ -57,27 +55,27 @@ class Jobs:
     def stager(self):
         return Stager(self.target, self.services, self.project, self.log.append)
 
-    def submit(self, work, *args, task_id="train", code=None, goal="finished", log_hosts="auto", **options):
-        """Open a round, and return a follower of it that has not yet polled."""
-        kind = "function" if callable(work) else "manifest" if isinstance(work, dict) else "command"
-        options = {**DEFAULTS, "image": self.image, "command": work if kind == "command" else None, **options}
-        image, options["env"] = options.pop("image"), {**self.env, **(options["env"] or {})}
-        checked = {name: check_option(name, value) for name, value in options.items()}
-        spec = replace(build_spec(checked, kind, work if kind == "manifest" else None, None), image=image)
-        spec = self.services.backend(self.target).accept(self.adjust(spec))
-        if spec.pathways and not self.target.rehearses:
-            spec = replace(spec, pathways=with_images(spec.pathways, None, self.target))
-        submitter = Submitter(TaskTry(task_id, 1, 0), True, 0, 0)
-        with tempfile.TemporaryDirectory() as scratch:
-            project, payload = Project(self.project, self.project), Payload()
-            if kind == "function":
-                payload = pack_function(work, args, {}, project, Path(scratch), self.log.append, self.stager().stage)
-            elif code:
-                payload = pack_folder(code, project, Path(scratch), self.log.append)
-            context = Rounds(self.target, Owner("dag", "run", task_id, -1), submitter, self.services).open(
-                spec, payload
-            )
-        return self.follow(context, task_id=task_id, goal=goal, log_hosts=log_hosts)
+    def submit(self, work, *args, task_id="train", goal="finished", log_hosts="auto", **options):
+        """Submit as a task's first try would, and return a follower that has not yet polled."""
+        if isinstance(work, dict):
+            options["body"] = work
+        else:
+            given = {"op_args": args} if callable(work) else {"command": work}
+            options = {"image": self.image, **given, **options, "env": {**self.env, **options.get("env", {})}}
+        by = TaskTry(task_id, 1, 0)
+        request = Request(
+            target=self.target,
+            origin=OneFolder(self.project / "dag.py"),
+            owner=Owner("dag", "run", task_id, -1),
+            options=options,
+            function=work if callable(work) else None,
+            log_hosts=log_hosts,
+            submitter=Submitter(by, True, 0, 0),
+            caller=Caller(by, goal),
+            **self.request_fields,
+        )
+        self.followers.append(submit(request, self.services, self.log.append))
+        return self.followers[-1]
 
     def follow(self, context, try_number=1, task_id="train", goal="finished", log_hosts="auto"):
         caller = Caller(TaskTry(task_id, try_number, 0), goal)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import tenacity
 import urllib3
 
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError, UnavailableError
@@ -23,6 +23,7 @@ WORKLOAD_RESOURCES = tuple(_GROUPS)
 _CONTROLLERS = {"jobsets": ("JobSet", "jobset"), "leaderworkersets": ("LeaderWorkerSet", "lws")}
 _VERBS = {"POST": "create", "DELETE": "delete", "GET": "get"}
 _TRIES = 4
+_BACKOFF = tenacity.wait_exponential(multiplier=0.25)
 _LONGEST_PAUSE_SECONDS = 10
 # A connection that was dropped without closing must not hang us.
 _TIMEOUT = urllib3.Timeout(connect=10, read=30)
@@ -38,6 +39,12 @@ class Rejected(KerasRemoteError):
 
 class Forbidden(ConfigurationError):
     pass
+
+
+class _MayPass(Exception):
+    def __init__(self, problem: str, retry_after: str = "") -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after
 
 
 class KubernetesApi:
@@ -158,10 +165,9 @@ class KubernetesApi:
     def _send(self, method: str, url: str, body: Manifest | None, action: str) -> urllib3.BaseHTTPResponse:
         """Every request of ours is safe to repeat: objects have fixed names, and a second create gets 409."""
         refused = False
-        problem, pause = "", 0.0
-        for tried in range(_TRIES):
-            time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
-            pause = 0.25 * 2**tried
+
+        def attempt() -> urllib3.BaseHTTPResponse:
+            nonlocal refused
             headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
             if authorization := self.authorization(refused):
                 headers["Authorization"] = authorization
@@ -172,17 +178,31 @@ class KubernetesApi:
             except urllib3.exceptions.HTTPError as error:
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise ConfigurationError(f"The certificate of {self.host} cannot be trusted: {error}") from None
-                problem = str(error)
-                continue
+                raise _MayPass(str(error)) from None
             if response.status == 401 and not refused:
-                refused, problem, pause = True, "the token had expired", 0
-            elif response.status in (408, 429) or response.status >= 500:
-                problem = f"{response.status} {_message(response)}"
-                retry_after = response.headers.get("Retry-After", "")
-                pause = int(retry_after) if retry_after.isdigit() else pause
-            else:
-                return response
-        raise UnavailableError(f"The cluster at {self.host} did not answer a request to {action}: {problem}.")
+                refused = True
+                raise _MayPass("the token had expired", retry_after="0")
+            if response.status in (408, 429) or response.status >= 500:
+                raise _MayPass(f"{response.status} {_message(response)}", response.headers.get("Retry-After", ""))
+            return response
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_MayPass),
+            stop=tenacity.stop_after_attempt(_TRIES),
+            wait=_pause,
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except _MayPass as problem:
+            raise UnavailableError(
+                f"The cluster at {self.host} did not answer a request to {action}: {problem}."
+            ) from None
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    asked: str = getattr(state.outcome and state.outcome.exception(), "retry_after", "")
+    return min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else _BACKOFF(state)
 
 
 def _parsed(data: bytes) -> Manifest:

@@ -16,6 +16,7 @@ from airflow_keras_remote.backends.kubernetes.api import (
 )
 from airflow_keras_remote.backends.kubernetes.labels import (
     DEPLOYMENT_LABEL,
+    JOB_LABEL,
     PROXY_LABEL,
     WORKLOAD_LABEL,
     deployment_id,
@@ -37,7 +38,7 @@ from airflow_keras_remote.lifecycle.backend import (
     for_rehearsal,
 )
 from airflow_keras_remote.runtime.stores import open_store
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
 
 # An ordinary start needs no explanation, and so no request for events.
@@ -132,7 +133,8 @@ class KubernetesBackend(Backend):
                 if (owner := owner_of(metadata)) and not metadata.get("ownerReferences"):
                     delete = functools.partial(self.api.delete, resource, metadata["name"], metadata["uid"])
                     ended = bool(read_observation(item, [], None).ended)
-                    listed.append(Listed(metadata["name"], owner, PROXY_LABEL in metadata["labels"], ended, delete))
+                    job, is_proxy = metadata["labels"].get(JOB_LABEL, ""), PROXY_LABEL in metadata["labels"]
+                    listed.append(Listed(metadata["name"], job, owner, is_proxy, ended, delete))
         return listed
 
     def relay_logs(self, workload: Workload, seen: Observation) -> None:

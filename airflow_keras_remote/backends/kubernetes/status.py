@@ -12,7 +12,7 @@ from airflow_keras_remote.backends.kubernetes.pod import CONTAINER
 from airflow_keras_remote.backends.kubernetes.workloads import kind_of
 from airflow_keras_remote.lifecycle.backend import Observation, Pod
 from airflow_keras_remote.lifecycle.verdict import QUEUED
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 
 _NO_SUCH_IMAGE = re.compile(r"code = NotFound|: not found|manifest unknown|no match for platform")
 _NO_ACCESS = re.compile(r"40[13] (Unauthorized|Forbidden)|access denied|denied:")

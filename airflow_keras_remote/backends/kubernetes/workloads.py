@@ -13,7 +13,7 @@ from airflow_keras_remote.backends.kubernetes.pod import COORDINATOR_PORT, Layou
 from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.packaging.runner_zip import runner_zip
 from airflow_keras_remote.runtime.protocol import encode
-from airflow_keras_remote.spec.job_spec import JobSpec
+from airflow_keras_remote.spec.options import JobSpec
 
 
 @dataclass(frozen=True)

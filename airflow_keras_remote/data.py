@@ -1,35 +1,32 @@
-"""``Data``, as a DAG writes it."""
+"""``Data``, as a DAG or a Client's script writes it."""
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-from airflow.providers.common.compat.sdk import XComArg
-from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
+from typing import Any, Self
 
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.packaging.data import within
 from airflow_keras_remote.spec.source import Source
 
-# Only for such objects does Airflow find the tasks that they depend on.
-if TYPE_CHECKING or AIRFLOW_V_3_0_PLUS:
-    from airflow.sdk.definitions._internal.mixins import ResolveMixin
-else:
-    from airflow.utils.mixins import ResolveMixin
 
-__all__ = ["Artifact", "Data", "ResolveMixin"]
-
-
-class Data(Source, ResolveMixin):
+class Data(Source):
     """
     A file or a folder, which arrives in a job as a local path: as a function's argument, or through ``inputs``.
 
-    :param path: On the worker, relative to the DAG file; or a ``gs://`` or ``file://`` URI. It takes a template, or
-        another task's output.
+    :param path: On this machine, relative to the DAG file or a Client's working directory; or a ``gs://`` or
+        ``file://`` URI. In a DAG it takes a template, or another task's output.
     """
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        # Airflow resolves only what has a base class of its own, and a Client must not import Airflow for that.
+        kind: Any = cls
+        data: Self = object.__new__(_resolvable(kind) if "airflow" in sys.modules else kind)
+        return data
 
     def __init__(self, path: Any) -> None:
         if isinstance(path, bytes | int | float | list | dict | None) or (isinstance(path, str) and not path.strip()):
@@ -37,7 +34,9 @@ class Data(Source, ResolveMixin):
         super().__init__(os.fspath(path) if isinstance(path, os.PathLike) else path)
 
     def iter_references(self) -> Iterator[Any]:
-        return iter(XComArg.iter_xcom_references(self.uri))
+        from airflow_keras_remote._airflow.internals import outputs_in
+
+        return outputs_in(self.uri)
 
     def resolve(self, context: Any, **_: Any) -> Source:
         uri = context["task"].render_template(self.uri, context)
@@ -58,3 +57,12 @@ class Artifact(Data):
 
     def resolve(self, context: Any, **_: Any) -> Source:
         return Source(within(super().resolve(context).uri, self.name.rstrip("/")))
+
+
+@functools.cache
+def _resolvable(kind: type) -> Any:
+    from airflow_keras_remote._airflow.internals import ResolveMixin
+
+    return (
+        kind if issubclass(kind, ResolveMixin) else type(kind.__name__, (kind, ResolveMixin), {"__module__": __name__})
+    )

@@ -1,0 +1,18 @@
+"""Gives a Client one of Airflow's connections."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_keras_remote._airflow.internals import use_database_outside_tasks
+from airflow_keras_remote._airflow.services import AirflowServices
+from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
+from airflow_keras_remote.services import Services
+from airflow_keras_remote.spec.target import Target
+
+
+def open_connection(connection: str | Target, kubeconfig: Mapping[str, Any]) -> tuple[Target, Services]:
+    use_database_outside_tasks()
+    target = KerasRemoteHook(connection).target() if isinstance(connection, str) else connection
+    return target, AirflowServices(kubeconfig)

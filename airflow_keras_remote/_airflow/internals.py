@@ -1,0 +1,114 @@
+"""
+Every use of something that Airflow does not promise to keep, each with the versions that it is known to hold for.
+
+Ruff refuses these imports anywhere else.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import BaseSensorOperator, XComArg, conf
+from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
+
+# Only in such objects does Airflow look for the tasks that they depend on. 2.11 and 3.3.
+if TYPE_CHECKING or AIRFLOW_V_3_0_PLUS:
+    from airflow.sdk.definitions._internal.mixins import ResolveMixin as ResolveMixin
+else:
+    from airflow.utils.mixins import ResolveMixin as ResolveMixin
+
+TRIGGER_FAILED = "__fail__"
+"""The method that a task is resumed with when its trigger crashed or timed out. 2.11 and 3.3."""
+
+
+class SensorWithLeastInterval(BaseSensorOperator):
+    """Every poke's interval comes from this method, with or without backoff. 2.11 and 3.3."""
+
+    def _get_next_poke_interval(self, *args: Any, **kwargs: Any) -> float:
+        return max(float(super()._get_next_poke_interval(*args, **kwargs)), self._least_interval())
+
+    def _least_interval(self) -> float:
+        raise NotImplementedError
+
+
+def use_database_outside_tasks() -> None:
+    """Without this, a process that is no task finds no connection that is kept in the database. 3.3."""
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+
+
+def outputs_in(value: Any) -> Iterator[Any]:
+    """Yield the tasks' outputs that a value refers to, as a ``ResolveMixin`` must. 2.11 and 3.3."""
+    return iter(XComArg.iter_xcom_references(value))
+
+
+def bundle_folder(ti: Any) -> Path:
+    """3.3 tells a task its bundle. 2.11 has one folder for all."""
+    bundle = getattr(ti, "bundle_instance", None)
+    return Path(bundle.path if bundle else conf.get("core", "dags_folder"))
+
+
+def state_from_the_api(dag_id: str, run_id: str, task_id: str, map_index: int) -> str | None:
+    """For tasks and triggers, which have no database. 3.3."""
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    runs = RuntimeTaskInstance.get_task_states(dag_id, map_index=map_index, task_ids=[task_id], run_ids=[run_id])
+    state: str | None = runs.get(run_id, {}).get(task_id if map_index < 0 else f"{task_id}_{map_index}")
+    return state
+
+
+def state_from_the_database(dag_id: str, run_id: str, task_id: str, map_index: int) -> str | None:
+    """2.11, and the command line on 3.3."""
+    from airflow.models import TaskInstance
+
+    states = _select(TaskInstance, "state", dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=map_index)
+    return next(iter(states), None)
+
+
+def run_state_from_the_database(dag_id: str, run_id: str) -> str | None:
+    """2.11, and the command line on 3.3."""
+    from airflow.models import DagRun
+
+    return next(iter(_select(DagRun, "state", dag_id=dag_id, run_id=run_id)), None)
+
+
+def stored_connection_ids(conn_type: str) -> list[str]:
+    """In the API server. 3.3."""
+    from airflow.models.connection import Connection
+
+    return _select(Connection, "conn_id", conn_type=conn_type)
+
+
+def load_dags(path: Path) -> tuple[list[Any], Mapping[str, str]]:
+    """Return a file's DAGs and its import errors. The class moved between 2.11 and 3.3."""
+    try:
+        from airflow.dag_processing.dagbag import DagBag
+    except ImportError:
+        from airflow.models.dagbag import DagBag  # type: ignore[no-redef]
+
+    bag = DagBag(path, safe_mode=False)
+    return [dag for dag in bag.dags.values() if Path(dag.fileloc) == path], bag.import_errors
+
+
+def logged_in_user() -> Any:
+    """Return the FastAPI dependency that gives the user of a request, or refuses it. 3.3."""
+    from airflow.api_fastapi.core_api.security import get_user
+
+    return get_user
+
+
+def readable_dag_ids(user: Any) -> set[str]:
+    """In the API server. 3.3."""
+    from airflow.api_fastapi.app import get_auth_manager
+
+    return set(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
+
+
+def _select(model: Any, column: str, **equal: object) -> list[Any]:
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        conditions = (getattr(model, name) == value for name, value in equal.items())
+        return [row[0] for row in session.query(getattr(model, column)).filter(*conditions)]

@@ -1,0 +1,217 @@
+"""The front door: runs jobs from a script, a notebook or the REPL, with no DAG."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from airflow_keras_remote.errors import (
+    ConfigurationError,
+    InvalidJobError,
+    KerasRemoteError,
+    did_you_mean,
+    public_errors,
+)
+from airflow_keras_remote.handle import JobHandle
+from airflow_keras_remote.images.project import Origin
+from airflow_keras_remote.lifecycle.decide import Wait
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.stage import members_of
+from airflow_keras_remote.lifecycle.watch import watch
+from airflow_keras_remote.runtime.values import load_references
+from airflow_keras_remote.services import Services
+from airflow_keras_remote.spec.options import OPTIONS, JobOptions
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID, Target, default_local_storage, parse_target
+from airflow_keras_remote.spec.validation import options_of, refuse_unknown_names
+from airflow_keras_remote.spec.values import LogHosts, check_log_hosts
+from airflow_keras_remote.state import catalog
+from airflow_keras_remote.state.context import job_folder
+from airflow_keras_remote.state.history import History, Ledger
+from airflow_keras_remote.state.records import Owner
+from airflow_keras_remote.submission.grants import grants_in, unconfirmed
+from airflow_keras_remote.submission.request import Request
+from airflow_keras_remote.submission.rerun import as_rerun
+from airflow_keras_remote.submission.submit import submit
+
+_KUBECONFIG_FIELDS = ("kube_config_path", "cluster_context")
+# All of a connection that ends up in a pod.
+_POD_FIELDS = ("storage", "storage_volume", "namespace", "service_account")
+
+
+class Client:
+    """
+    Run functions and commands as jobs, with no DAG. Relative paths start in the working directory.
+
+    :param conn_id: A ``keras_remote`` connection of the Airflow on this machine. With no fields, the default one.
+    :param log: Gets the progress, and in ``run`` the job's output. By default they are printed.
+    :param fields: A connection's fields, in place of ``conn_id``. Airflow is then not imported, unless they name one
+        of its connections: the credentials are Google's default ones, and the kubeconfig that ``kubectl`` would use,
+        or that ``kube_config_path`` and ``cluster_context`` choose.
+    """
+
+    def __init__(self, conn_id: str | None = None, *, log: Callable[[str], None] | None = None, **fields: Any) -> None:
+        if conn_id and fields:
+            raise ConfigurationError(f"Give conn_id or a connection's fields, not both. Leave out {min(fields)}.")
+        self._log = log or (lambda text: print(text, flush=True))
+        kubeconfig = {name: fields.pop(name) for name in _KUBECONFIG_FIELDS if name in fields}
+        target = _parse_fields(fields) if fields or kubeconfig else None
+        if target and not target.kubernetes_conn_id and not target.gcp_conn_id:
+            self._target, self._services = target, Services(kubeconfig)
+        else:
+            from airflow_keras_remote._airflow.connections import open_connection
+
+            self._target, self._services = open_connection(target or conn_id or DEFAULT_CONN_ID, kubeconfig)
+
+    def __repr__(self) -> str:
+        return f"<Client {self._target.backend} {self._target.storage}>"
+
+    def run(
+        self,
+        python_callable: Callable[..., Any] | None = None,
+        *,
+        log_hosts: LogHosts = "auto",
+        **options: Unpack[JobOptions],
+    ) -> Any:
+        """Run a job, show its progress and output, and return its result or raise its error. Ctrl-C stops the job."""
+        with public_errors():
+            follower = submit(self._request(python_callable, options, log_hosts), self._services, self._log)
+            return self._see_through(follower)
+
+    def submit(
+        self,
+        python_callable: Callable[..., Any] | None = None,
+        *,
+        log_hosts: LogHosts = "all",
+        **options: Unpack[JobOptions],
+    ) -> JobHandle:
+        """
+        Launch a job, and return its handle without waiting for it.
+
+        The job outlives this process. A preemption restarts it while this process lives, or once another waits for it.
+        """
+        with public_errors():
+            return self._launch(self._request(python_callable, options, log_hosts))
+
+    def rerun(
+        self, name: str, *, confirm: str | None = None, log_hosts: LogHosts = "all", **changes: Unpack[JobOptions]
+    ) -> JobHandle:
+        """
+        Launch a job's stored code, on its exact image, as a new job with outputs and checkpoints of its own.
+
+        :param changes: ``env``, ``op_kwargs`` and ``container_resources`` change only the keys that they name.
+        :param confirm: Stored secrets and pod fields are not used unasked. Give them again, or pass the token from
+            the error that shows them.
+        """
+        with public_errors(), tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
+            original = self._find(name)
+            owner = original.history.rounds[original.context.round].owner
+            request = self._request(None, changes, log_hosts, label=owner.part.rpartition("@")[0] or owner.task_id)
+            return self._launch(as_rerun(request, original, confirm, Path(scratch)))
+
+    def attach(self, name: str, *, confirm: str | None = None) -> JobHandle:
+        """
+        Return the handle of any job on the store, a task's too.
+
+        :param name: Its name, or any part of it that no other has.
+        :param confirm: As for ``rerun``. It lets this process restart a Client's job that has secrets or pod fields.
+        """
+        with public_errors():
+            job = self._find(name)
+        return self._handle(job.context.name, job.history, confirm)
+
+    def jobs(self) -> list[JobHandle]:
+        """Return the jobs that are waiting or running, oldest first."""
+        with public_errors():
+            histories, unreadable = catalog.histories(self._services.store(self._target))
+        for problem in unreadable.values():
+            self._log(problem)
+        return [
+            self._handle(name, history, None)
+            for name, history in sorted(histories.items(), key=lambda item: item[1].rounds[max(item[1].rounds)].at)
+            if history.latest and isinstance(watch(history, max(history.rounds), time.time()), Wait)
+        ]
+
+    def load_result(self, result: Any) -> Any:
+        """Return a result with each reference replaced by its object. Unpickling runs the job's code here."""
+        with public_errors():
+            return load_references(result, lambda uri: self._services.store(self._target, uri))
+
+    def _request(
+        self, function: Callable[..., Any] | None, options: Mapping[str, Any], log_hosts: LogHosts, label: str = ""
+    ) -> Request:
+        if isinstance(function, str | list):
+            raise InvalidJobError(f"The first argument is a function. For a command, write command={function!r}.")
+        if "conn_id" in options:
+            raise InvalidJobError("conn_id belongs to the Client, not to its jobs: Client(conn_id=...).")
+        refuse_unknown_names(options, [*OPTIONS, "python_callable", "log_hosts"], "The Client")
+        return Request(
+            target=self._target,
+            origin=Origin(Path.cwd() / "<client>"),
+            owner=Owner.of_client(label or getattr(function, "__name__", "job" if function else "command")),
+            options=options,
+            function=function,
+            log_hosts=check_log_hosts(log_hosts),
+        )
+
+    def _launch(self, request: Request) -> JobHandle:
+        follower = submit(replace(request, caller=replace(request.caller, goal="launched")), self._services, self._log)
+        self._see_through(follower)
+        handle = JobHandle(follower.job.context, self._services, self._log, "drive", log_hosts=request.log_hosts)
+        threading.Thread(target=handle._keep_going, name=handle.name, daemon=True).start()
+        return handle
+
+    def _see_through(self, follower: Follower) -> Any:
+        try:
+            while not follower.ending:
+                time.sleep(follower.poll())
+        except BaseException:
+            self._log(f"Stopping {follower.job.context.name}.")
+            JobHandle(follower.job.context, self._services, self._log, "drive")._cancel("Its Client was interrupted.")
+            raise
+        return follower.finish()
+
+    def _handle(self, name: str, history: History, confirm: str | None) -> JobHandle:
+        context, opened = catalog.context_at(self._target, name, history), history.rounds[max(history.rounds)]
+        if not opened.owner.is_client:
+            return JobHandle(context, self._services, self._log, "watch")
+        stored, own = asdict(opened.place), asdict(self._target)
+        grants = grants_in(options_of(opened.spec)) | {
+            key: stored[key] for key in _POD_FIELDS if stored[key] != own[key]
+        }
+        if question := unconfirmed(name, grants, confirm):
+            return JobHandle(context, self._services, self._log, "settle", str(question))
+        return JobHandle(context, self._services, self._log, "drive")
+
+    def _find(self, name: str) -> Job:
+        storage = self._services.store(self._target)
+        names = catalog.job_names(storage)
+        fitting = [name] if name in names else [each for each in names if name in each]
+        if len(fitting) > 1:
+            raise KerasRemoteError(f"{name!r} fits several jobs: {', '.join(fitting[:10])}. Give more of one.")
+        if not fitting or not (history := Ledger(storage.at(job_folder(fitting[0]))).load()).rounds:
+            raise KerasRemoteError(
+                f"{self._target.storage} has no job {name!r}.{did_you_mean(name, names)} "
+                "See: airflow-keras-remote jobs --all"
+            )
+        job = Job(catalog.context_at(self._target, fitting[0], history), self._services, self._log)
+        if members := members_of(job).keys():
+            raise KerasRemoteError(
+                f"{fitting[0]} is a stage. Name one of its jobs, such as {members[0]}. "
+                "To stop them all, mark its task failed."
+            )
+        return job
+
+
+def _parse_fields(fields: dict[str, Any]) -> Target:
+    if isinstance(storage := fields.get("storage"), os.PathLike):
+        fields["storage"] = Path(storage).absolute().as_uri()
+    elif fields.get("backend") == "local" and not storage:
+        fields["storage"] = default_local_storage()
+    return parse_target(None, fields)

@@ -1,0 +1,179 @@
+"""A job, as a Client holds it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError, UnavailableError, public_errors
+from airflow_keras_remote.lifecycle.decide import (
+    NOT_RESTARTED,
+    STOP_TIMEOUT_SECONDS,
+    Caller,
+    Done,
+    Fail,
+    Role,
+    Superseded,
+    Wait,
+)
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.services import Services
+from airflow_keras_remote.spec.values import LogHosts, check_log_hosts
+from airflow_keras_remote.state.context import JobContext
+from airflow_keras_remote.state.records import BY_CLIENT, BY_HAND, OutcomeKind
+
+Status = Literal["waiting", "running"] | OutcomeKind
+# Only for a job that nobody is waiting for, so a slower pace will do.
+_BACKGROUND_POLL_SECONDS = 2
+
+
+class JobHandle:
+    """
+    A job that ``Client.submit``, ``attach``, ``jobs`` or ``rerun`` gave. Letting go of it does not stop the job.
+
+    A task's job is only watched: restarts and retries stay the task's business.
+    """
+
+    def __init__(
+        self,
+        context: JobContext,
+        services: Services,
+        log: Callable[[str], None],
+        role: Role,
+        why_not_restarted: str = "",
+        log_hosts: LogHosts = "all",
+    ) -> None:
+        self._context = context
+        self._services = services
+        self._log = log
+        self._role = role
+        self._why_not_restarted = why_not_restarted
+        self._log_hosts = log_hosts
+
+    def __repr__(self) -> str:
+        return f"<JobHandle {self.name}>"
+
+    @property
+    def name(self) -> str:
+        """By which ``Client.attach`` and the command line find the job."""
+        return self._context.name
+
+    @property
+    def output_uri(self) -> str | None:
+        """The folder that holds the latest attempt's outputs. None until there is an attempt."""
+        with public_errors():
+            job = self._follower("watch").job
+            attempts = job.load().attempts_of(self._context.round)
+        return job.workload(attempts[-1]).output_uri if attempts else None
+
+    def status(self) -> Status:
+        """Return ``"waiting"``, ``"running"``, or how the job ended, such as ``"succeeded"`` or ``"failed"``."""
+        return _status(self._look("watch" if self._role == "watch" else "settle"))
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Wait for the job to end, and return how it did. Ctrl-C or ``TimeoutError`` leaves the job running."""
+        return _status(self._follow_to_the_end(timeout))
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait as ``wait`` does, then return the function's result or raise the job's error."""
+        follower = self._follow_to_the_end(timeout)
+        with public_errors():
+            return follower.finish()
+
+    def logs(self, *, follow: bool = True, hosts: LogHosts | None = None) -> Iterator[str]:
+        """
+        Yield the job's lines from the first, each marked with its host. Ctrl-C leaves the job running.
+
+        :param follow: Go on until the job ends.
+        :param hosts: As ``log_hosts``, which is the default if it was given to ``submit``. Otherwise all are shown.
+        """
+        lines = deque[str]()
+        shown = self._log_hosts if hosts is None else check_log_hosts(hosts)
+        follower = self._follower(self._role if follow else "watch", shown, lambda text: lines.extend(text.split("\n")))
+        for pause in self._polls(follower):
+            while lines:
+                yield lines.popleft()
+            if pause and not follow and follower.waiting_for:
+                return
+            time.sleep(pause)
+
+    def cancel(self) -> None:
+        """Stop the job, unless it has ended, and wait for its hosts to go. Its task fails, with no retry."""
+        self._cancel("It was cancelled by a Client.")
+
+    def _cancel(self, cause: str) -> None:
+        follower = self._look("watch")
+        job, until = follower.job, time.monotonic() + STOP_TIMEOUT_SECONDS
+        with public_errors():
+            if not follower.ending:
+                job.stop(BY_HAND, "cancelled", cause)
+            if not (latest := job.load().latest) or not latest.outcome:
+                return
+            # The runners stop at the record alone, even where this Client cannot reach their machine or cluster.
+            with contextlib.suppress(ConfigurationError, UnavailableError):
+                while job.clean_up(is_active=lambda _: True) and time.monotonic() < until:
+                    time.sleep(0.5)
+
+    def _look(self, role: Role) -> Follower:
+        """Poll once. An outage is an error here, since the answer would be a guess."""
+        follower = self._follower(role)
+        with public_errors():
+            step = follower.job.advance(follower.caller)
+        follower.ending = None if isinstance(step, Wait) else step
+        return follower
+
+    def _keep_going(self) -> None:
+        """Restart the job after a preemption, and remove its workload at the end, while nobody waits for it."""
+        follower = Follower(self._context, Caller(BY_CLIENT, "finished"), self._services, _ignore, None, output=_ignore)
+        # Whoever asks the handle meets the same error.
+        with contextlib.suppress(KerasRemoteError):
+            for _ in self._polls(follower):
+                time.sleep(_BACKGROUND_POLL_SECONDS)
+
+    def _follow_to_the_end(self, timeout: float | None) -> Follower:
+        follower, until = self._follower(self._role), time.monotonic() + (math.inf if timeout is None else timeout)
+        for pause in self._polls(follower):
+            if not follower.ending and time.monotonic() >= until:
+                raise TimeoutError(f"{self.name} has not ended after {timeout:g} s. It is left as it is.")
+            time.sleep(max(min(pause, until - time.monotonic()), 0))
+        return follower
+
+    def _polls(self, follower: Follower) -> Iterator[float]:
+        explained = False
+        while not follower.ending:
+            with public_errors():
+                pause = follower.poll()
+            if follower.waiting_for == NOT_RESTARTED and self._why_not_restarted and not explained:
+                self._log(
+                    f"{self.name} needs another attempt, and this Client launches none. {self._why_not_restarted}"
+                )
+                explained = True
+            yield pause
+
+    def _follower(
+        self, role: Role, hosts: LogHosts | None = None, output: Callable[[str], None] | None = None
+    ) -> Follower:
+        caller = Caller(BY_CLIENT, "finished", role=role)
+        return Follower(self._context, caller, self._services, self._log, hosts, output=output or _ignore)
+
+
+def _status(follower: Follower) -> Status:
+    match follower.ending:
+        case Done():
+            return "succeeded"
+        case Fail(attempt, outcome):
+            return "cancelled" if attempt.cancelled_by_hand else outcome.kind
+        case Superseded():
+            return "cancelled"
+    attempts = follower.job.history.attempts_of(follower.job.context.round)
+    if not attempts or (attempts[-1].outcome and attempts[-1].outcome.kind == "preempted"):
+        return "waiting"
+    return "running" if attempts[-1].running else "waiting"
+
+
+def _ignore(text: str) -> None:
+    pass

@@ -1,0 +1,39 @@
+"""How a round stands, from its records alone: for those who look on, and must change nothing. A pure function."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from airflow_keras_remote.lifecycle.decide import NOT_RESTARTED, Done, Ending, Fail, Superseded, Wait, reason_to_restart
+from airflow_keras_remote.lifecycle.verdict import earned_success, outcome_of_exit
+from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS
+from airflow_keras_remote.state.history import Attempt, History
+from airflow_keras_remote.state.records import Outcome
+
+# Whoever drives the job has recorded its outcome by then, if anyone does.
+_OVERDUE_SECONDS = 4 * STOP_GRACE_SECONDS
+
+
+def watch(history: History, round_number: int, now: float) -> Wait | Ending:
+    """An ``Ending``'s attempt has its outcome, even where nobody has recorded one yet."""
+    attempts, is_current = history.attempts_of(round_number), round_number == max(history.rounds)
+    if not attempts:
+        return Wait(NOT_RESTARTED) if is_current and round_number not in history.cancelled_rounds else Superseded()
+    attempt = attempts[-1]
+    overdue = now > attempt.launch.end_by + _OVERDUE_SECONDS
+    outcome = attempt.outcome or earned_success(attempt, history.rounds[round_number].spec) or _plain_failure(attempt)
+    if outcome is None and overdue:
+        outcome = Outcome("lost", attempt.launch.end_by, "Its deadline has passed, and nobody recorded how it ended.")
+    if outcome is None:
+        return Wait(f"Attempt {attempt.launch.attempt} is {'running' if attempt.running else 'starting'}.")
+    if is_current and not attempt.raised and not overdue and reason_to_restart(history, attempt, now):
+        return Wait(NOT_RESTARTED)
+    ended = replace(attempt, outcome=outcome)
+    return Done(ended) if outcome.kind == "succeeded" else Fail(ended, outcome)
+
+
+def _plain_failure(attempt: Attempt) -> Outcome | None:
+    """Only the backend can tell a failure from a preemption, unless every host has said that it was neither."""
+    all_exited = {start.uid for start in attempt.started} <= {ending.uid for ending in attempt.exit}
+    interrupted = any(ending.status == "interrupted" for ending in attempt.exit)
+    return outcome_of_exit(attempt.first_failure) if attempt.first_failure and all_exited and not interrupted else None

@@ -1,0 +1,29 @@
+"""``StageJob``, as a DAG writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from airflow_keras_remote._airflow.internals import ResolveMixin, outputs_in
+from airflow_keras_remote.spec import stage_job
+
+
+class StageJob(stage_job.StageJob, ResolveMixin):
+    """
+    One job of a stage. Its ``command``, ``payload`` and ``outputs`` take templates and other tasks' outputs.
+
+    :param command: A list is run as it is, and a string by the shell.
+    :param payload: A function's keyword arguments. A command finds it in the JSON file that ``JOB_PAYLOAD_FILE`` names.
+    :param outputs: Files or folders that the job must leave, in its ``output_dir`` or its working directory.
+    """
+
+    def iter_references(self) -> Iterator[Any]:
+        return outputs_in(self._templates())
+
+    def resolve(self, context: Any, **_: Any) -> stage_job.StageJob:
+        rendered = context["task"].render_template(self._templates(), context)
+        return stage_job.StageJob(self.name, python_callable=self.python_callable, **rendered)
+
+    def _templates(self) -> dict[str, Any]:
+        return {"command": self.command, "payload": self.payload, "outputs": self.outputs}

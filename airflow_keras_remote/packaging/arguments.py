@@ -1,0 +1,53 @@
+"""Completes a function's arguments from its task's context, and checks that they fit."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, timedelta
+from typing import Any
+
+from airflow_keras_remote.errors import InvalidJobError
+
+
+def with_context_values(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    context: Mapping[str, Any],
+    log: Callable[[str], None],
+) -> dict[str, Any]:
+    """Return ``kwargs`` with the context values that the function names, and check that the call fits."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return dict(kwargs)
+    name = getattr(function, "__name__", "The function")
+    try:
+        given = signature.bind_partial(*args, **kwargs).arguments
+        named = [key for key, parameter in signature.parameters.items() if parameter.kind != parameter.VAR_KEYWORD]
+        added = {key: _plain(context.get(key), key, name) for key in named if key not in given and key in context}
+        # A manual run has none of these, and the function is told so as @task would tell it.
+        added |= {
+            key: None for key in named if context and key in _OPTIONAL_KEYS and key not in given and key not in added
+        }
+        signature.bind(*args, **kwargs, **added)
+    except TypeError as error:
+        raise InvalidJobError(f"{name}{signature} does not fit its arguments: {error}.") from None
+    if context and (catch_all := signature.parameters.keys() - named):
+        log(f"**{catch_all.pop()} gets no context values. A remote function gets those that it names, such as ds.")
+    return {**kwargs, **added}
+
+
+_OPTIONAL_KEYS = ("logical_date", "ds", "ds_nodash", "ts", "ts_nodash", "data_interval_start", "data_interval_end")
+
+
+def _plain(value: Any, key: str, function: str) -> Any:
+    if key == "params":
+        return dict(value)
+    if value is None or isinstance(value, str | int | float | date | timedelta):
+        return value
+    raise InvalidJobError(
+        f"{function} asks for {key!r}, an Airflow object that cannot travel to the job. "
+        f"Pass the part that it needs as an argument, with a template such as '{{{{ {key}.NAME }}}}'."
+    )

@@ -1,0 +1,100 @@
+"""Packs the work of one submission: a job's, or that of each job of a stage."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from airflow_keras_remote.images.project import Origin
+from airflow_keras_remote.packaging.arguments import with_context_values
+from airflow_keras_remote.packaging.data import Stager
+from airflow_keras_remote.packaging.payload import NamedFunction, Payload, defining_file, pack_folder, pack_project
+from airflow_keras_remote.packaging.pickling import write_call
+from airflow_keras_remote.runtime.protocol import CALL
+from airflow_keras_remote.spec.options import JobSpec
+from airflow_keras_remote.spec.stage_job import StageJob, payload_json
+from airflow_keras_remote.spec.validation import check_option
+
+Folder = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Part:
+    """One job of a stage, packed."""
+
+    name: str
+    spec: JobSpec
+    payload: Payload
+
+
+class Packer:
+    """:param context: The task's, from which a function gets the values that it names."""
+
+    def __init__(
+        self, origin: Origin, context: Mapping[str, Any], stager: Stager, scratch: Path, log: Callable[[str], None]
+    ) -> None:
+        self._origin = origin
+        self._context = context
+        self._stager = stager
+        self._scratch = scratch
+        self._log = log
+        self._shared_code: dict[object, Payload] = {}
+
+    def inputs(self, given: Mapping[str, Any] | None) -> dict[str, str]:
+        return {name: self._stager.stage(data.uri) for name, data in (given or {}).items()}
+
+    def call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], quietly: bool = False
+    ) -> Path:
+        kwargs = with_context_values(function, args, kwargs, self._context, (lambda _: None) if quietly else self._log)
+        root, path = self._origin.project(defining_file(function)).root, self._new_folder() / CALL
+        write_call(
+            function.in_the_job if isinstance(function, NamedFunction) else function,
+            args,
+            kwargs,
+            root,
+            path,
+            self._stager.stage,
+        )
+        return path
+
+    def code(self, function: Callable[..., Any] | None, folder: Folder) -> Payload:
+        """Zip a function's project, or the folder that a command is to run in."""
+        store = self._stager.local_store
+        if function:
+            return pack_project(self._origin.project(defining_file(function)), self._new_folder(), self._log, store)
+        return (
+            pack_folder(folder, self._origin.project(), self._new_folder(), self._log, store) if folder else Payload()
+        )
+
+    def part(self, job: StageJob, shared: JobSpec, folder: Folder) -> Part:
+        own: dict[str, Any] = {
+            name: f"{uri}/{quote(job.name, safe='').replace('..', '%2E%2E')}"
+            for name in ("output_uri", "checkpoint_dir")
+            if (uri := getattr(shared, name))
+        }
+        spec = replace(shared, declared_outputs=list(map(str, job.outputs)), **own)
+        if function := job.python_callable:
+            call = self.call(function, [], job.payload or {}, quietly=True)
+            return Part(job.name, replace(spec, work="function"), replace(self._code_once(function, None), call=call))
+        (payload := self._new_folder() / "payload.json").write_text(payload_json(job))
+        inputs = {**spec.inputs, "JOB_PAYLOAD_FILE": self._stager.stage(str(payload))}
+        spec = replace(spec, command=check_option("command", job.command), inputs=inputs)
+        return Part(job.name, spec, self._code_once(None, folder))
+
+    def _code_once(self, function: Callable[..., Any] | None, folder: Folder) -> Payload:
+        """Store one bundle for all the jobs that have the same."""
+        key = function and self._origin.project(defining_file(function))
+        if key not in self._shared_code:
+            packed = self.code(function, folder)
+            stored = self._stager.stage(str(packed.code)) if packed.code else None
+            self._shared_code[key] = replace(packed, code=None, stored_code=stored)
+        return self._shared_code[key]
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))

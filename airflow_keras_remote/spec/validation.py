@@ -1,0 +1,175 @@
+"""Checks a job's options, each by itself and together, and turns them into the spec that a round stores."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from airflow_keras_remote.errors import InvalidJobError, did_you_mean
+from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.images.recipe import PYTHON
+from airflow_keras_remote.spec.accelerators import ARM_LABELS
+from airflow_keras_remote.spec.options import DEFAULTS, OPTIONS, JobSpec, Work
+from airflow_keras_remote.spec.pathways import Pathways, ProxyContext, check_for_pathways
+
+# What people write out of habit from other operators.
+_OUR_NAMES = {
+    "env_vars": "env",
+    "cmds": "command",
+    "arguments": "command",
+    "requirements": "image",
+    "args": "op_args",
+    "kwargs": "op_kwargs",
+    "resources": "container_resources",
+}
+_SPEC_FIELDS = {each.name for each in fields(JobSpec)}
+_FIELD_OF = {name: field for name, option in OPTIONS.items() if (field := option.stored_as or name) in _SPEC_FIELDS}
+
+
+def refuse_unknown_names(names: Iterable[str], known: Collection[str], owner: str) -> None:
+    for name in names:
+        if name not in known:
+            raise InvalidJobError(f"{owner} has no option {name!r}.{did_you_mean(_OUR_NAMES.get(name, name), known)}")
+
+
+def check_option(name: str, value: Any) -> Any:
+    """Return the option's value in its one normal form. Rendered templates are text, so ``"2"`` is 2."""
+    option = OPTIONS[name]
+    if option.check is None or (value is None and option.default is None):
+        return value
+    return check_value(name, value, option.check)
+
+
+def check_value(name: str, value: Any, check: Callable[[Any], Any]) -> Any:
+    try:
+        return check(value)
+    except InvalidJobError:
+        raise
+    except ValueError as error:
+        raise InvalidJobError(f"{name} {error}") from None
+
+
+def kind_of_work(function: Any, options: Mapping[str, Any]) -> Work:
+    """Return which kind of work was given, and refuse the options that are for another kind."""
+    ways = {"python_callable": function, "command": options["command"], "body": options["body"]}
+    given = [name for name, value in ways.items() if value is not None]
+    if len(given) != 1:
+        raise InvalidJobError(
+            f"Give exactly one of python_callable, command and body, not {' and '.join(given) or 'none'}."
+        )
+    if options["code"] is not None and given != ["command"]:
+        raise InvalidJobError("code ships a folder for a command. A function's project is shipped by itself.")
+    if function is not None:
+        if not callable(function) or hasattr(function, "operator_class"):
+            raise InvalidJobError("python_callable must be a plain function, not called and not under @task.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidJobError("python_callable yields, so calling it would run nothing. Return a list instead.")
+        return "function"
+    if options["op_args"] or options["op_kwargs"]:
+        raise InvalidJobError("op_args and op_kwargs are for a python_callable. Use the command itself, or env.")
+    if given == ["command"]:
+        return "command"
+    for name, option in OPTIONS.items():
+        if not option.with_manifest and (options[name] or option.default) != option.default:
+            raise InvalidJobError(f"A manifest is run as it is written, so put {name} in body itself.")
+    return "manifest"
+
+
+def check_together(options: Mapping[str, Any], work: Work) -> None:
+    """Refuse checked options that contradict each other. Those not known yet may be left out."""
+    accelerator, num_hosts = options.get("accelerator"), options.get("num_hosts")
+    if accelerator and accelerator.platform == "tpu" and num_hosts not in (None, accelerator.hosts):
+        raise InvalidJobError(
+            f"num_hosts={num_hosts} contradicts {accelerator.name}, which has {accelerator.hosts}. "
+            "Leave num_hosts out: a TPU's shape sets it."
+        )
+    _check_slices(options)
+    _check_pathways(options)
+    for one, other in itertools.combinations(("env", "secrets", "inputs"), 2):
+        if both := sorted((options.get(one) or {}).keys() & (options.get(other) or {}).keys()):
+            raise InvalidJobError(f"{both[0]} is in both {one} and {other}. Keep one.")
+    image = options.get("image")
+    if accelerator and accelerator.label in ARM_LABELS and "image" in options and not isinstance(image, str):
+        raise InvalidJobError(f"{accelerator.name} nodes are arm64, and an Image is not. Give an arm64 image's name.")
+    if work == "function" and (reference := image.base_image if isinstance(image, Image) else image):
+        _check_python_of(reference)
+
+
+def _check_slices(options: Mapping[str, Any]) -> None:
+    accelerator, slices = options.get("accelerator"), options.get("num_slices") or 1
+    if slices == 1:
+        return
+    if options.get("workload") == "job":
+        raise InvalidJobError(f"A Job holds one slice, not {slices}. Leave workload out, or make it 'jobset'.")
+    if accelerator and accelerator.platform != "tpu":
+        raise InvalidJobError(f"num_slices is for TPUs. For more of {accelerator.name}, use num_hosts.")
+    if accelerator and options.get("pathways", True) is None and (accelerator.hosts == 1 or "v3" in accelerator.label):
+        raise InvalidJobError(
+            f"GKE joins only slices of several hosts, from v4 on, so not {accelerator.name}. Use one larger slice."
+        )
+
+
+def _check_pathways(options: Mapping[str, Any]) -> None:
+    pathways, accelerator = options.get("pathways"), options.get("accelerator")
+    if pathways and (options.get("num_hosts") or 1) > 1:
+        raise InvalidJobError("Under Pathways one process drives every slice. Leave num_hosts out.")
+    if isinstance(pathways, ProxyContext) and accelerator and accelerator.platform != "cpu":
+        raise InvalidJobError("A job that uses a proxy runs on CPU, and the proxy has the TPUs. Leave accelerator out.")
+    if not isinstance(pathways, Pathways):
+        return
+    if accelerator:
+        check_for_pathways(accelerator)
+    if options.get("workload") not in (None, "jobset"):
+        raise InvalidJobError("A Pathways workload is a JobSet. Leave workload out.")
+    if "num_slices" in options and pathways.elastic_slices >= options["num_slices"]:
+        raise InvalidJobError(f"elastic_slices={pathways.elastic_slices} would leave no slice. Raise num_slices.")
+
+
+def _check_python_of(image: str) -> None:
+    """Catch early a mismatch that the image's name gives away. The runner catches the rest."""
+    named = re.fullmatch(r"(?:.*/)?python:(\d+\.\d+)\b.*", image)
+    if named and named[1] != PYTHON:
+        raise InvalidJobError(
+            f"The image {image} has Python {named[1]}, but Airflow pickles the function with Python {PYTHON}. "
+            f"Use an image with Python {PYTHON}, or run a command instead of a function."
+        )
+
+
+def build_spec(options: Mapping[str, Any], work: Work, time_limit: float | None = None) -> JobSpec:
+    """Return the spec for checked options, with ``body`` loaded. An ``Image`` and the inputs are filled in later."""
+    check_together(options, work)
+    manifest, slices, pathways = options["body"], options["num_slices"], options["pathways"]
+    hosts = int(manifest["spec"].get("parallelism") or 1) if manifest else options["num_hosts"]
+    own_servers = isinstance(pathways, Pathways)
+    as_given = {field: options[name] for name, field in _FIELD_OF.items() if options[name] is not None}
+    derived = {
+        "work": work,
+        "image": options["image"] if isinstance(options["image"], str) else "",
+        "inputs": {},
+        "hosts": 1 if own_servers else (hosts or options["accelerator"].hosts) * slices,
+        "start_timeout": min(options["start_timeout"], time_limit or options["start_timeout"]),
+        "run_timeout": min(options["run_timeout"], time_limit or options["run_timeout"]),
+        "workload": options["workload"] or ("jobset" if own_servers or slices > 1 else "job"),
+        "pathways": pathways if own_servers else None,
+        "proxy": None if own_servers else pathways,
+    }
+    return JobSpec(**(as_given | derived))
+
+
+def options_of(spec: JobSpec) -> dict[str, Any]:
+    """Return the options that would give this spec again, but for its inputs."""
+    derived = {
+        "accelerator": spec.accelerator.name,
+        "inputs": None,
+        "num_hosts": spec.hosts
+        if spec.hosts > 1 and spec.accelerator.platform != "tpu" and not spec.manifest
+        else None,
+        "workload": None if spec.workload == "job" else spec.workload,
+        "pathways": spec.proxy.to_dict() if spec.proxy else spec.pathways,
+        "image": spec.image or None,
+    }
+    return DEFAULTS | {name: getattr(spec, field) for name, field in _FIELD_OF.items()} | derived

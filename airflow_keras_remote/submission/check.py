@@ -1,0 +1,48 @@
+"""The first step of a submission: every check that needs no image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.services import Services
+from airflow_keras_remote.spec.manifest import load_manifest
+from airflow_keras_remote.spec.options import DEFAULTS, JobSpec
+from airflow_keras_remote.spec.pathways import client_image, with_images
+from airflow_keras_remote.spec.validation import build_spec, check_option, kind_of_work
+from airflow_keras_remote.submission.request import Request, StagePlan
+
+
+def check(
+    request: Request, accept: Callable[[JobSpec], JobSpec], stage: StagePlan | None = None
+) -> tuple[dict[str, Any], JobSpec]:
+    """
+    Return every option in its normal form, and the job as it will run.
+
+    :param accept: The backend's own check.
+    """
+    given, project = {**DEFAULTS, **request.options}, request.origin.project()
+    work = "command" if stage else kind_of_work(request.function, given)
+    options = {name: check_option(name, value) for name, value in given.items()}
+    if work == "manifest":
+        options["body"] = load_manifest(options["body"], project.folder, request.render)
+    spec = replace(build_spec(options, work, request.time_limit), slots=request.slots)
+    if stage and stage.job_timeout:
+        spec = replace(spec, run_timeout=stage.job_timeout)
+    if original := request.original and request.original.spec:
+        spec = replace(spec, python=original.python, inputs=original.inputs, declared_outputs=original.declared_outputs)
+    spec = accept(spec)
+    if spec.pathways and not request.target.rehearses:
+        image = request.built_from or options["image"] or Image()
+        jax = None if isinstance(image, str) else client_image(image, spec.pathways, project)._pathways_jax
+        spec = replace(spec, pathways=with_images(spec.pathways, jax, request.target))
+    return options, spec
+
+
+def check_secrets(spec: JobSpec, services: Services) -> None:
+    """A secret that is missing should not cost a build."""
+    for reference in spec.secrets.values():
+        if not reference.startswith("k8s:"):
+            services.secret(reference)

@@ -1,0 +1,55 @@
+"""Builds the image of a job, unless it is cached."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from airflow_keras_remote.images.builder import RemoteBuild
+from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.images.project import Project
+from airflow_keras_remote.images.recipe import Recipe
+from airflow_keras_remote.runtime.protocol import Platform
+from airflow_keras_remote.services import Services
+from airflow_keras_remote.spec.pathways import Pathways, ProxyContext, client_image
+from airflow_keras_remote.spec.target import Target
+
+BuildWaiter = Callable[[RemoteBuild, Recipe], None]
+"""Returns once a remote build has ended. A task may defer instead, and submits again when it is back."""
+
+
+def wait_here(build: RemoteBuild, recipe: Recipe) -> None:
+    try:
+        while not build.ended:
+            time.sleep(build.poll())
+    except KeyboardInterrupt:
+        build.cancel()
+        raise
+
+
+@dataclass(frozen=True)
+class WantedImage:
+    image: Image
+    platform: Platform
+    pathways: Pathways | ProxyContext | None
+    project: Project
+    run_time: float
+
+    def build(self, target: Target, services: Services, log: Callable[[str], None], wait: BuildWaiter) -> str:
+        builder, recipe = services.builder(target, log), self.recipe(target, services, log)
+        built: str | RemoteBuild | None = None
+        while not isinstance(built, str):
+            built = builder.build(recipe)
+            if isinstance(built, RemoteBuild):
+                wait(built, recipe)
+                built = built.finish()
+        log(f"The image is {built}.")
+        return built
+
+    def recipe(self, target: Target, services: Services, log: Callable[[str], None]) -> Recipe:
+        image, platform = self.image, self.platform
+        if self.pathways:
+            # A Pathways client has no accelerator of its own.
+            image, platform = client_image(image, self.pathways, self.project), "cpu"
+        return services.builder(target, log).recipe(image, platform, self.project, self.run_time)

@@ -1,0 +1,111 @@
+"""The one way in which a job is submitted: check, pack, build, record, launch."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, overload
+
+from airflow_keras_remote.errors import InvalidJobError
+from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.rounds import Rounds
+from airflow_keras_remote.lifecycle.stage import Stage
+from airflow_keras_remote.packaging.data import Stager
+from airflow_keras_remote.packaging.packer import Packer
+from airflow_keras_remote.packaging.payload import Payload
+from airflow_keras_remote.services import Services
+from airflow_keras_remote.spec.options import JobSpec
+from airflow_keras_remote.submission.check import check, check_secrets
+from airflow_keras_remote.submission.images import BuildWaiter, WantedImage, wait_here
+from airflow_keras_remote.submission.request import Request, StagePlan
+
+_Log = Callable[[str], None]
+_CONCURRENT_ON_A_CLUSTER = 16
+
+
+@overload
+def submit(request: Request, services: Services, log: _Log, wait: BuildWaiter = ...) -> Follower: ...
+@overload
+def submit(request: Request, services: Services, log: _Log, wait: BuildWaiter, stage: StagePlan) -> Stage: ...
+def submit(
+    request: Request, services: Services, log: _Log, wait: BuildWaiter = wait_here, stage: StagePlan | None = None
+) -> Follower | Stage:
+    """
+    Submit a job, or a stage of them, and return what follows it. A retry adopts what its first try submitted.
+
+    The launch is the first poll of what is returned. So a caller that is interrupted always holds what it must stop.
+    """
+    target = request.target
+    rounds = Rounds(target, request.owner, request.submitter, services)
+    adopted = rounds.adopt()
+    if adopted and not stage:
+        log(f"This is a retry, so it carries on with {adopted.name} and its stored code and options.")
+        return Follower(adopted, request.caller, services, log, request.log_hosts)
+    if not adopted:
+        rounds.cancel_current(log)
+        if stage and (before := rounds.current()) and not rounds.is_overtaken():
+            Stage(before, request.caller, services, log).wait_until_stopped()
+
+    # Check.
+    options, spec = check(request, services.backend(target).accept, stage)
+    check_secrets(spec, services)
+
+    with contextlib.ExitStack() as files:
+        # Pack.
+        scratch = Path(files.enter_context(tempfile.TemporaryDirectory(prefix="keras-remote-")))
+        stager = Stager(target, services, request.origin.project().folder, log)
+        packer = Packer(request.origin, request.context, stager, scratch, log)
+        spec = replace(spec, inputs=spec.inputs | packer.inputs(options["inputs"]))
+        parts = [packer.part(job, spec, options["code"]) for job in stage.jobs] if stage else []
+        payload = Payload() if stage else _pack(request, options, packer)
+
+        # Build.
+        image = _build(request, options["image"], spec, services, log, wait)
+
+        # Record.
+        job = adopted or rounds.open(replace(spec, image=image), payload, request.settings)
+
+        # Launch.
+        if not stage:
+            return Follower(job, request.caller, services, log, request.log_hosts)
+        if adopted:
+            log("This is a retry, so jobs that have succeeded are not run again.")
+        usual = os.cpu_count() or 1 if target.backend == "local" else _CONCURRENT_ON_A_CLUSTER
+        parts = [replace(part, spec=replace(part.spec, image=image)) for part in parts]
+        followed = Stage(job, request.caller, services, log)
+        followed.plan(parts, stage.max_concurrent or usual, stage.job_retries, files.pop_all())
+        return followed
+
+
+def _pack(request: Request, options: dict[str, Any], packer: Packer) -> Payload:
+    function, original = request.function, request.original
+    call = packer.call(function, list(options["op_args"] or ()), options["op_kwargs"] or {}) if function else None
+    code = original.code if original and not options["code"] else packer.code(function, options["code"])
+    return replace(code, call=call, data_since=original.code.data_since if original else None)
+
+
+def _build(
+    request: Request, image: Image | str | None, spec: JobSpec, services: Services, log: _Log, wait: BuildWaiter
+) -> str:
+    def wanted(source: Image) -> WantedImage:
+        pathways, project = spec.pathways or spec.proxy, request.origin.project()
+        return WantedImage(source, spec.accelerator.platform, pathways, project, request.run_time)
+
+    if spec.work == "manifest":
+        return ""
+    if not isinstance(image, str):
+        return wanted(image or Image()).build(request.target, services, log, wait)
+    if (
+        request.built_from
+        and wanted(request.built_from).recipe(request.target, services, lambda _: None).tag not in image
+    ):
+        raise InvalidJobError(
+            f"{image} was built from other requirements, or for another accelerator, than this job has now. "
+            "Clear the build task too. It needs the job's own accelerator and pathways."
+        )
+    return services.pin(request.target, image)
