@@ -1,4 +1,9 @@
-"""Takes a cluster's address and credentials from a connection of the cncf-kubernetes provider."""
+"""
+Takes a cluster's address and credentials from a connection of the cncf-kubernetes provider.
+
+That provider's hook would add over half a second of imports to every task, a third of a trivial one, and it changes
+settings that a triggerer shares among all its clusters. So the tests hold this to what the hook gives.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,8 @@ def connection_configuration(conn_id: str) -> Configuration:
     try:
         extra = BaseHook.get_connection(conn_id).extra_dejson
     except AirflowNotFoundException:
+        if conn_id == "kubernetes_default":
+            return load_configuration({}, "This machine's kubeconfig")
         raise ConfigurationError(
             f"kubernetes_conn_id names {conn_id!r}, which does not exist. Make a Kubernetes connection of that name."
         ) from None
