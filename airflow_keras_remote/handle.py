@@ -164,7 +164,7 @@ class JobHandle:
 def _status(follower: Follower) -> Status:
     match follower.ending:
         case Done():
-            return "succeeded"
+            return "skipped" if follower.skipped else "succeeded"
         case Fail(attempt, outcome):
             return "cancelled" if attempt.cancelled_by_hand else outcome.kind
         case Superseded():

@@ -112,6 +112,7 @@ class Workload:
             jax_version=pathways.jax_version if pathways else None,
             must_stay=self.spec.workload == "lws",
             command=self.spec.command,
+            script=self.spec.script,
             python=self.spec.python,
             payload=self.round.payload,
             code_uri=self.round.code_uri,

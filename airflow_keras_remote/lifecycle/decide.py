@@ -13,6 +13,7 @@ from typing import Literal
 from airflow_keras_remote.lifecycle.backend import Observation, Pod
 from airflow_keras_remote.lifecycle.verdict import judge, why_waiting
 from airflow_keras_remote.runtime.protocol import MAIN_PACKAGES
+from airflow_keras_remote.spec.manifest import pods_to_start
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.state.history import Attempt, History
 from airflow_keras_remote.state.records import Outcome, Submitter, TaskTry
@@ -150,6 +151,14 @@ def final_outcome(history: History, attempt: Attempt, seen: Observation, now: fl
     return _with_evidence(earned, attempt, seen)
 
 
+def skipped_if_asked(outcome: Outcome, spec: JobSpec) -> Outcome:
+    if outcome.kind != "failed" or outcome.exit_code not in spec.skip_on_exit_code:
+        return outcome
+    return replace(
+        outcome, kind="skipped", cause=f"It exited with code {outcome.exit_code}, as skip_on_exit_code says."
+    )
+
+
 def next_removal(attempt: Attempt, seen: Observation, now: float) -> Delete | Wait | Note | None:
     """Return the next step in removing an attempt that has an outcome, or None once nothing of it runs."""
     if attempt.removed:
@@ -177,13 +186,14 @@ def _while_live(attempt: Attempt, spec: JobSpec, seen: Observation, caller: Call
             return Create(attempt)
         if not seen.exists:
             return Wait(NOT_RESTARTED)
-    if spec.work == "manifest" and not attempt.running and _all_have_started(seen, spec):
+    started = sum(pod.state != "waiting" for pod in seen.pods)
+    if spec.manifest and not attempt.running and started >= pods_to_start(spec.manifest):
         return Note(attempt, "running")
     outcome = judge(attempt, spec, seen, now)
     if outcome is None and caller.deadline is not None and now > caller.deadline:
         outcome = Outcome("timed_out", now, "The task reached its execution_timeout.")
     if outcome:
-        return Conclude(attempt, _with_evidence(outcome, attempt, seen))
+        return Conclude(attempt, _with_evidence(skipped_if_asked(outcome, spec), attempt, seen))
     if caller.goal == "launched" or (caller.goal == "running" and attempt.running and not seen.suspended):
         return Done(attempt)
     if attempt.running and not seen.suspended:
@@ -192,7 +202,7 @@ def _while_live(attempt: Attempt, spec: JobSpec, seen: Observation, caller: Call
 
 
 def _once_ended(history: History, attempt: Attempt, outcome: Outcome, caller: Caller, now: float) -> Start | Ending:
-    if outcome.kind == "succeeded":
+    if outcome.kind in ("succeeded", "skipped"):
         return Done(attempt)
     raised_on = [by.try_number for by in attempt.raised if by.task_id == caller.by.task_id]
     if raised_on and max(raised_on) < caller.by.try_number:
@@ -228,11 +238,6 @@ def _preemptions(attempts: list[Attempt]) -> int:
             break
         count += attempt.outcome is not None and attempt.outcome.kind == "preempted"
     return count
-
-
-def _all_have_started(seen: Observation, spec: JobSpec) -> bool:
-    completions = spec.manifest and spec.manifest["spec"].get("completions")
-    return sum(pod.state != "waiting" for pod in seen.pods) >= min(spec.hosts, completions or spec.hosts)
 
 
 def _with_evidence(outcome: Outcome, attempt: Attempt, seen: Observation) -> Outcome:

@@ -76,7 +76,7 @@ class Follower:
             if self.caller.role != "watch":
                 self.job.note_raised(attempt, self.caller.by)
             raise job_error(workload, attempt, self.ending.outcome)
-        return self.job.result(attempt) if self.caller.goal == "finished" else None
+        return self.job.result(attempt) if self.caller.goal == "finished" and not self.skipped else None
 
     def stop_job(self, kind: OutcomeKind, cause: str) -> None:
         with self._polling:
@@ -90,6 +90,11 @@ class Follower:
             self._log_after_output(f"{'The job had already ended' if ended_by_itself else 'Stopped the job'}. {cause}")
             if outcome:
                 self._log(summarize(self.job.workload(attempts[-1]), attempts))
+
+    @property
+    def skipped(self) -> bool:
+        outcome = self.ending.attempt.outcome if isinstance(self.ending, Done) else None
+        return outcome is not None and outcome.kind == "skipped"
 
     @property
     def summary(self) -> str:

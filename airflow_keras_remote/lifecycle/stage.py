@@ -144,13 +144,15 @@ class Stage:
             found = (name for name, path in paths.items() if any(f"{key}/".startswith(f"{path}/") for key in there))
             outputs = {name: store.uri(paths[name]) for name in found}
         status, code = ("failed", error.exit_code) if error else ("success", 0)
+        if follower.skipped and (attempt := follower.job.history.latest) and attempt.outcome:
+            status, code = "skipped", attempt.outcome.exit_code
         with self._reporting:
             self._results[part.name] = {"status": status, "return_code": code, "result": value, "outputs": outputs}
             if error:
                 self.errors[part.name] = error
                 if (attempt := follower.job.history.latest) and attempt.cancelled_by_hand:
                     self.cancelled_by_hand.append(part.name)
-            ending = f"failed. {_first_line(error)}" if error else "succeeded."
+            ending = f"failed. {_first_line(error)}" if error else "was skipped." if follower.skipped else "succeeded."
             self._log(f"{len(self._results)} of {len(self._parts)} done: {part.name} {ending}")
 
     def _try(self, retry: int) -> Caller:

@@ -9,6 +9,7 @@ from airflow_keras_remote.state.records import Outcome, OutcomeKind
 
 _VERBS: dict[OutcomeKind, str] = {
     "succeeded": "succeeded",
+    "skipped": "was skipped",
     "failed": "failed",
     "out_of_memory": "ran out of memory",
     "preempted": "was preempted",

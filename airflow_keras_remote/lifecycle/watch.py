@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from airflow_keras_remote.lifecycle.decide import NOT_RESTARTED, Done, Ending, Fail, Superseded, Wait, reason_to_restart
+from airflow_keras_remote.lifecycle.decide import (
+    NOT_RESTARTED,
+    Done,
+    Ending,
+    Fail,
+    Superseded,
+    Wait,
+    reason_to_restart,
+    skipped_if_asked,
+)
 from airflow_keras_remote.lifecycle.verdict import earned_success, outcome_of_exit
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS
 from airflow_keras_remote.state.history import Attempt, History
@@ -21,15 +30,16 @@ def watch(history: History, round_number: int, now: float) -> Wait | Ending:
         return Wait(NOT_RESTARTED) if is_current and round_number not in history.cancelled_rounds else Superseded()
     attempt = attempts[-1]
     overdue = now > attempt.launch.end_by + _OVERDUE_SECONDS
-    outcome = attempt.outcome or earned_success(attempt, history.rounds[round_number].spec) or _plain_failure(attempt)
+    spec = history.rounds[round_number].spec
+    outcome = attempt.outcome or earned_success(attempt, spec) or _plain_failure(attempt)
     if outcome is None and overdue:
         outcome = Outcome("lost", attempt.launch.end_by, "Its deadline has passed, and nobody recorded how it ended.")
     if outcome is None:
         return Wait(f"Attempt {attempt.launch.attempt} is {'running' if attempt.running else 'starting'}.")
     if is_current and not attempt.raised and not overdue and reason_to_restart(history, attempt, now):
         return Wait(NOT_RESTARTED)
-    ended = replace(attempt, outcome=outcome)
-    return Done(ended) if outcome.kind == "succeeded" else Fail(ended, outcome)
+    ended = replace(attempt, outcome=(outcome := skipped_if_asked(outcome, spec)))
+    return Done(ended) if outcome.kind in ("succeeded", "skipped") else Fail(ended, outcome)
 
 
 def _plain_failure(attempt: Attempt) -> Outcome | None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, cast
 
 from airflow.providers.common.compat.sdk import (
     AirflowFailException,
+    AirflowSkipException,
     AirflowTaskTimeout,
     Asset,
     BaseOperatorLink,
@@ -119,6 +120,8 @@ class FollowingOperator(InterruptibleOperator):
             if (attempt := follower.job.history.latest) and attempt.cancelled_by_hand:
                 raise AirflowFailException("The job was cancelled by hand, so it is not retried.") from error
             raise
+        if self._goal == "finished" and follower.skipped:
+            raise AirflowSkipException("The job exited with its skip_on_exit_code.")
         if self._goal == "finished" and self.outlets:
             self._describe_outlets(context, follower)
         if self.multiple_outputs and is_reference(result):

@@ -69,7 +69,9 @@ class RunStageOperator(JobOperator):
 
     def _work(self) -> Work:
         if given := [
-            name for name in ("python_callable", "command", "body", "op_args", "op_kwargs") if getattr(self, name)
+            name
+            for name in ("python_callable", "command", "script", "body", "op_args", "op_kwargs")
+            if getattr(self, name)
         ]:
             raise InvalidJobError(f"A stage's work is in its jobs, so it takes no {given[0]}. Use StageJob(...).")
         return "command"

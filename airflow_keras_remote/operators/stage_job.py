@@ -11,9 +11,10 @@ from airflow_keras_remote.spec import stage_job
 
 class StageJob(stage_job.StageJob, ResolveMixin):
     """
-    One job of a stage. Its ``command``, ``payload`` and ``outputs`` take templates and other tasks' outputs.
+    One job of a stage. All but its name and function take templates and other tasks' outputs.
 
     :param command: A list is run as it is, and a string by the shell.
+    :param script: A string or a list of lines, which bash runs until one fails.
     :param payload: A function's keyword arguments. A command finds it in the JSON file that ``JOB_PAYLOAD_FILE`` names.
     :param outputs: Files or folders that the job must leave, in its ``output_dir`` or its working directory.
     """
@@ -26,4 +27,4 @@ class StageJob(stage_job.StageJob, ResolveMixin):
         return stage_job.StageJob(self.name, python_callable=self.python_callable, **rendered)
 
     def _templates(self) -> dict[str, Any]:
-        return {"command": self.command, "payload": self.payload, "outputs": self.outputs}
+        return {"command": self.command, "script": self.script, "payload": self.payload, "outputs": self.outputs}

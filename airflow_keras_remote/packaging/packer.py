@@ -18,7 +18,7 @@ from airflow_keras_remote.packaging.pickling import write_call
 from airflow_keras_remote.runtime.protocol import CALL
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.stage_job import StageJob, payload_json
-from airflow_keras_remote.spec.validation import check_option
+from airflow_keras_remote.spec.validation import check_option, shell_command
 
 Folder = str | os.PathLike[str] | None
 
@@ -84,7 +84,8 @@ class Packer:
             return Part(job.name, replace(spec, work="function"), replace(self._code_once(function, None), call=call))
         (payload := self._new_folder() / "payload.json").write_text(payload_json(job))
         inputs = {**spec.inputs, "JOB_PAYLOAD_FILE": self._stager.stage(str(payload))}
-        spec = replace(spec, command=check_option("command", job.command), inputs=inputs)
+        work = {"command": check_option("command", job.command), "script": check_option("script", job.script)}
+        spec = replace(spec, command=shell_command(work), script=work["script"], inputs=inputs)
         return Part(job.name, spec, self._code_once(None, folder))
 
     def _code_once(self, function: Callable[..., Any] | None, folder: Folder) -> Payload:

@@ -28,7 +28,8 @@ from airflow_keras_remote.spec.source import Source
 MAX_CALL_BYTES = 500 * 1024 * 1024
 _LRU_CACHE = type(functools.cache(len))
 _AIRFLOW_ADVICE = (
-    "Airflow is not in the job. Read the value in the DAG or an upstream task, and pass it as an argument."
+    "Airflow is not in the job. Read the value in the DAG or an upstream task, and pass it as an argument. "
+    "To skip the task, call sys.exit(99) and give it skip_on_exit_code=99."
 )
 
 

@@ -22,9 +22,9 @@ from typing import Any, NoReturn
 
 from airflow_keras_remote.runtime.devices import WrongDevices, set_up_jax, work_alone
 from airflow_keras_remote.runtime.inputs import fetch
-from airflow_keras_remote.runtime.protocol import CALL, FORMAT, Assignment, AttemptKeys, HostStatus
+from airflow_keras_remote.runtime.protocol import CALL, Assignment, HostStatus
 from airflow_keras_remote.runtime.stores import open_store
-from airflow_keras_remote.runtime.values import ResultWriter, load_reference
+from airflow_keras_remote.runtime.values import load_reference, write_result
 from airflow_keras_remote.runtime.workspace import RUNNER_ZIP
 
 
@@ -41,19 +41,13 @@ def call(job: Assignment, report: Path) -> None:
         store.at(job.payload).download(CALL, report.with_name(CALL))
         function, args, kwargs = _load_call(report.with_name(CALL))
         _stand_in_for_dag_module(function)
-        value = function(*args, **kwargs)
-        if inspect.iscoroutine(value):
-            import asyncio
-
-            value = asyncio.run(value)
+        value = _value_of(function, args, kwargs)
         if os.getpid() != pid:
             # A child that the function forked has returned through us.
             os._exit(0)
         if host == 0:
             work_alone()
-            keys = AttemptKeys(job.serial)
-            result = ResultWriter(store.at(keys.values)).encode(value)
-            store.write(keys.result, json.dumps({"format": FORMAT, "value": result}).encode())
+            write_result(store, job, value)
     except WrongDevices as error:
         _fail(report, "could_not_start", str(error), "")
     except BaseException as error:
@@ -68,9 +62,24 @@ def call(job: Assignment, report: Path) -> None:
         if job.num_hosts > 1:
             # If this error comes from a peer that crashed, let that peer's supervisor take the blame first.
             time.sleep(2 * store.poll_seconds)
-        _fail(report, "out_of_memory" if _is_out_of_memory(error) else "failed", cause, detail)
+        _fail(report, "out_of_memory" if _is_out_of_memory(error) else "failed", cause, detail, _exit_code(error))
     threads = [each.name for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]
     _report(report, status="succeeded", detail=", ".join(threads))
+
+
+def _value_of(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    try:
+        value = function(*args, **kwargs)
+        if inspect.iscoroutine(value):
+            import asyncio
+
+            value = asyncio.run(value)
+    except SystemExit as leaving:
+        # As absl.app.run does once the work is done.
+        if leaving.code not in (0, None):
+            raise
+        return None
+    return value
 
 
 def rebuild_cache(function: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
@@ -157,24 +166,28 @@ def _describe(error: BaseException) -> str:
     return cause
 
 
+def _exit_code(error: BaseException) -> int | None:
+    return int(error.code) if isinstance(error, SystemExit) and isinstance(error.code, int) else None
+
+
 def _is_out_of_memory(error: BaseException) -> bool:
     kind = type(error)
     from_xla = kind.__name__ in ("XlaRuntimeError", "JaxRuntimeError")
     return isinstance(error, MemoryError) or (from_xla and "RESOURCE_EXHAUSTED" in str(error))
 
 
-def _fail(report: Path, status: HostStatus, cause: str, detail: str) -> NoReturn:
+def _fail(report: Path, status: HostStatus, cause: str, detail: str, exit_code: int | None = None) -> NoReturn:
     # The function may have closed or replaced these.
     with contextlib.suppress(Exception):
         sys.stdout.flush()
         print(detail or cause, file=sys.__stderr__, flush=True)
-    _report(report, status=status, cause=cause, detail=detail)
+    _report(report, status=status, cause=cause, detail=detail, exit_code=exit_code)
     # The supervisor records the failure, then kills us. A normal exit would wait for peers that may never come.
     time.sleep(60)
     os._exit(1)
 
 
-def _report(path: Path, **fields: str) -> None:
+def _report(path: Path, **fields: object) -> None:
     partial = path.with_suffix(".partial")
     partial.write_text(json.dumps(fields))
     partial.replace(path)

@@ -105,6 +105,7 @@ class Assignment:
     start_by: float
     run_timeout: float
     end_by: float
+    script: str | None = None
 
 
 @dataclass(frozen=True)

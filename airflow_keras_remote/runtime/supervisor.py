@@ -27,6 +27,7 @@ from airflow_keras_remote.runtime.protocol import (
     encode,
     pod_key,
 )
+from airflow_keras_remote.runtime.script import NO_BASH, Script
 from airflow_keras_remote.runtime.store import StoreError
 from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.runtime.workspace import Workspace
@@ -139,13 +140,15 @@ class _Supervisor:
         try:
             process = UserProcess(argv, workspace.environment(), workspace.code_dir, self._log.write)
         except OSError as error:
+            if workspace.script and isinstance(error, FileNotFoundError):
+                return self._failure("could_not_start", NO_BASH)
             return self._failure("could_not_start", f"The command {argv[0]!r} cannot be run: {error.strerror}.")
         try:
-            return self._watch(process, workspace.report)
+            return self._watch(process, workspace.report, workspace.script)
         finally:
             process.kill()
 
-    def _watch(self, process: UserProcess, report_path: Path) -> HostExit:
+    def _watch(self, process: UserProcess, report_path: Path, script: Script | None) -> HostExit:
         started, returned_at = time.time(), 0.0
         deadline = min(started + self._job.run_timeout, self._job.end_by)
         while True:
@@ -160,7 +163,7 @@ class _Supervisor:
                 # The process is waiting for us. Once it dies its peers fail too, and one of them could be blamed.
                 return self._failure(**report)
             if code is not None:
-                return self._judge_exit(process, code, returned=report is not None)
+                return self._judge_exit(process, code, returned=report is not None, script=script)
             if report:
                 returned_at = returned_at or time.time()
                 if time.time() > min(returned_at + _LINGER_SECONDS, deadline):
@@ -173,7 +176,7 @@ class _Supervisor:
                 _stop_gently(process, _TIMEOUT_GRACE_SECONDS, report_path)
                 return ending
 
-    def _judge_exit(self, process: UserProcess, code: int, returned: bool) -> HostExit:
+    def _judge_exit(self, process: UserProcess, code: int, returned: bool, script: Script | None) -> HostExit:
         if code == 0 and (self._job.command or returned):
             return self._ending("succeeded", exit_code=0)
         process.kill()
@@ -184,7 +187,8 @@ class _Supervisor:
                 cause += ". JAX waits only five minutes for the other hosts to finish"
         if process.ran_out_of_memory():
             return self._failure("out_of_memory", "The kernel killed the process.", self._log.last_lines(), code)
-        return self._failure("failed", f"{cause}.", self._log.last_lines(), code)
+        cause = script.describe_failure(describe_exit(code)) if script else f"{cause}."
+        return self._failure("failed", cause, self._log.last_lines(), code)
 
     def _stop_request(self) -> HostExit | None:
         # Read first: a signal that a failed peer brought about must find that peer's abort record.

@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow_keras_remote.runtime.keras_objects import reduce_with_custom_objects
 from airflow_keras_remote.runtime.plain import NotPlain, make_plain, plain_key, unwrap_history
-from airflow_keras_remote.runtime.protocol import FORMAT
+from airflow_keras_remote.runtime.protocol import FORMAT, Assignment, AttemptKeys
 from airflow_keras_remote.runtime.store import Store
 
 MAX_INLINE_BYTES = 48 * 1024
@@ -44,6 +44,12 @@ def load_references(value: Any, open_store: Callable[[str], Store]) -> Any:
     if isinstance(value, dict):
         return {key: load_references(item, open_store) for key, item in value.items()}
     return [load_references(item, open_store) for item in value] if isinstance(value, list) else value
+
+
+def write_result(store: Store, job: Assignment, value: Any) -> None:
+    keys = AttemptKeys(job.serial)
+    result = ResultWriter(store.at(keys.values)).encode(value)
+    store.write(keys.result, json.dumps({"format": FORMAT, "value": result}).encode())
 
 
 class ResultWriter:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from airflow_keras_remote.runtime.inputs import fetch, files_in
 from airflow_keras_remote.runtime.protocol import METRICS, Assignment, AttemptKeys
+from airflow_keras_remote.runtime.script import Script
 from airflow_keras_remote.runtime.stores import open_store
 
 # This file is <runner.zip>/airflow_keras_remote/runtime/workspace.py.
@@ -25,6 +26,7 @@ class Workspace:
         self._inputs: dict[str, str] = {}
         self._already_there: dict[str, list[int]] = {}
         self.report = root / "report.json"
+        self.script = Script(assignment.script, root) if assignment.script else None
         self.code_dir = root / "code" if assignment.code_uri else None
 
     def prepare(self) -> None:
@@ -73,6 +75,8 @@ class Workspace:
         return env
 
     def argv(self, assignment_path: str) -> list[str]:
+        if self.script:
+            return self.script.argv()
         if self._assignment.command:
             return self._assignment.command
         return [sys.executable, str(RUNNER_ZIP), "call", assignment_path, str(self.report)]

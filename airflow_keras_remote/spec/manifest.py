@@ -30,6 +30,16 @@ def load_manifest(body: Any, folder: Path, render: Callable[[str], Any]) -> dict
     return manifest
 
 
+def pods_at_once(manifest: Mapping[str, Any]) -> int:
+    """Return how many pods a manifest runs side by side."""
+    return int(manifest["spec"].get("parallelism") or 1)
+
+
+def pods_to_start(manifest: Mapping[str, Any]) -> int:
+    """Return how many pods must have started for a manifest to count as running."""
+    return min(pods_at_once(manifest), int(manifest["spec"].get("completions") or pods_at_once(manifest)))
+
+
 def _parse(text: Any, source: str) -> Any:
     if not isinstance(text, str):
         # A DAG that renders templates to native objects has parsed a JSON manifest already.

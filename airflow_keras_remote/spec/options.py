@@ -53,8 +53,10 @@ class JobOptions(TypedDict, total=False):
     """The function's keyword arguments."""
     command: Annotated[Given[Sequence[Any]], Option(values.check_command)]
     """A list is run as it is, and a string by the shell."""
+    script: Annotated[Given[Sequence[str]], Option(values.check_script)]
+    """A string or a list of lines, which bash runs until one fails, also within a pipe."""
     code: Annotated[Given[os.PathLike[str]], Option()]
-    """A folder to ship with a command, and to run it in."""
+    """A folder to ship with a command or a script, and to run it in."""
     body: Annotated[
         Given[Mapping[str, Any] | os.PathLike[str]], Option(stored_as="manifest", with_manifest=True, grants_power=True)
     ]
@@ -91,6 +93,8 @@ class JobOptions(TypedDict, total=False):
     """How long an attempt may run."""
     max_preemptions: Annotated[Given[int], Option(values.check_count_or_zero, 3, with_manifest=True)]
     """How often to restart after losing a host, without using one of Airflow's retries."""
+    skip_on_exit_code: Annotated[Given[int | Collection[int]], Option(values.check_exit_codes, with_manifest=True)]
+    """An exit code, or several, by which the job says that there was nothing to do. Its task is skipped."""
     output_uri: Annotated[Given[str], Option(values.check_folder_uri, with_manifest=True)]
     """A folder for the outputs, in place of one of the attempt's own."""
     checkpoint_dir: Annotated[Given[str], Option(values.check_folder_uri)]
@@ -144,6 +148,9 @@ class JobSpec:
     inputs: dict[str, str] = field(default_factory=dict)
     """From a variable's name to a URI that the job can read."""
     declared_outputs: list[str] = field(default_factory=list)
+    script: str | None = None
+    """With it, ``command`` runs the same script, for a release that does not know this field."""
+    skip_on_exit_code: list[int] = field(default_factory=list)
 
     @property
     def hosts_per_slice(self) -> int:

@@ -21,6 +21,7 @@ class StageJob:
     python_callable: Callable[..., Any] | None = None
     payload: Mapping[str, Any] | None = None
     outputs: Sequence[str | os.PathLike[str]] = ()
+    script: str | Sequence[str] | None = None
 
     def __repr__(self) -> str:
         # A function's own holds an address, and Airflow would take each parse for a new version of the DAG.
@@ -62,16 +63,17 @@ def _as_job(given: Any) -> StageJob:
 
 
 def _check(job: StageJob, is_template: Callable[[Any], bool]) -> None:
-    if (job.command is None) == (job.python_callable is None):
-        raise InvalidJobError("give exactly one of command and python_callable.")
+    if sum(work is not None for work in (job.command, job.script, job.python_callable)) != 1:
+        raise InvalidJobError("give exactly one of command and python_callable. A script stands in for a command.")
     if job.python_callable is not None and not callable(job.python_callable):
         raise InvalidJobError("python_callable must be a function.")
-    if not is_template(job.command):
-        check_option("command", job.command)
+    for name, value in (("command", job.command), ("script", job.script)):
+        if not is_template(value):
+            check_option(name, value)
     if not is_template(job.payload):
         if not isinstance(job.payload, Mapping | None):
             raise InvalidJobError(f"payload must be a dict, not {type(job.payload).__name__}.")
-        if job.command is not None:
+        if job.python_callable is None:
             payload_json(job)
     if not is_template(job.outputs):
         paths = job.outputs if isinstance(job.outputs, list | tuple) else [None]

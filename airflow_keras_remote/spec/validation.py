@@ -12,7 +12,9 @@ from typing import Any
 from airflow_keras_remote.errors import InvalidJobError, did_you_mean
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.recipe import PYTHON
+from airflow_keras_remote.runtime.script import BASH
 from airflow_keras_remote.spec.accelerators import ARM_LABELS
+from airflow_keras_remote.spec.manifest import pods_at_once
 from airflow_keras_remote.spec.options import DEFAULTS, OPTIONS, JobSpec, Work
 from airflow_keras_remote.spec.pathways import Pathways, ProxyContext, check_for_pathways
 
@@ -20,6 +22,8 @@ from airflow_keras_remote.spec.pathways import Pathways, ProxyContext, check_for
 _OUR_NAMES = {
     "env_vars": "env",
     "cmds": "command",
+    "run_model_cmds": "script",
+    "bash_command": "script",
     "arguments": "command",
     "requirements": "image",
     "args": "op_args",
@@ -55,13 +59,14 @@ def check_value(name: str, value: Any, check: Callable[[Any], Any]) -> Any:
 
 def kind_of_work(function: Any, options: Mapping[str, Any]) -> Work:
     """Return which kind of work was given, and refuse the options that are for another kind."""
-    ways = {"python_callable": function, "command": options["command"], "body": options["body"]}
+    ways = {"python_callable": function, **{name: options[name] for name in ("command", "script", "body")}}
     given = [name for name, value in ways.items() if value is not None]
     if len(given) != 1:
         raise InvalidJobError(
-            f"Give exactly one of python_callable, command and body, not {' and '.join(given) or 'none'}."
+            f"Give exactly one of python_callable, command and body, not {' and '.join(given) or 'none'}. "
+            "A script stands in for a command."
         )
-    if options["code"] is not None and given != ["command"]:
+    if options["code"] is not None and given not in (["command"], ["script"]):
         raise InvalidJobError("code ships a folder for a command. A function's project is shipped by itself.")
     if function is not None:
         if not callable(function) or hasattr(function, "operator_class"):
@@ -71,7 +76,7 @@ def kind_of_work(function: Any, options: Mapping[str, Any]) -> Work:
         return "function"
     if options["op_args"] or options["op_kwargs"]:
         raise InvalidJobError("op_args and op_kwargs are for a python_callable. Use the command itself, or env.")
-    if given == ["command"]:
+    if given != ["body"]:
         return "command"
     for name, option in OPTIONS.items():
         if not option.with_manifest and (options[name] or option.default) != option.default:
@@ -143,11 +148,12 @@ def build_spec(options: Mapping[str, Any], work: Work, time_limit: float | None 
     """Return the spec for checked options, with ``body`` loaded. An ``Image`` and the inputs are filled in later."""
     check_together(options, work)
     manifest, slices, pathways = options["body"], options["num_slices"], options["pathways"]
-    hosts = int(manifest["spec"].get("parallelism") or 1) if manifest else options["num_hosts"]
+    hosts = pods_at_once(manifest) if manifest else options["num_hosts"]
     own_servers = isinstance(pathways, Pathways)
     as_given = {field: options[name] for name, field in _FIELD_OF.items() if options[name] is not None}
     derived = {
         "work": work,
+        "command": shell_command(options),
         "image": options["image"] if isinstance(options["image"], str) else "",
         "inputs": {},
         "hosts": 1 if own_servers else (hosts or options["accelerator"].hosts) * slices,
@@ -160,10 +166,26 @@ def build_spec(options: Mapping[str, Any], work: Work, time_limit: float | None 
     return JobSpec(**(as_given | derived))
 
 
+def shell_command(options: Mapping[str, Any]) -> list[str] | None:
+    command: list[str] | None = [*BASH, "-c", options["script"]] if options["script"] else options["command"]
+    return command
+
+
+def may_hide_a_failure(command: Any) -> bool:
+    """Whether a string for ``/bin/sh`` has a step whose exit code is lost: any before the last, or in a pipe."""
+    if not isinstance(command, str):
+        return False
+    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*"|(?<!\S)#[^\n]*""", " ", command, flags=re.DOTALL).strip()
+    steps = re.search(r"[;\n]\s*\S", re.sub(r"(&&|\|\|?)\s*\n", r"\1", unquoted))
+    piped = re.search(r"(?<!\|)\|(?!\|)", unquoted)
+    return bool((steps and not re.search(r"\bset -\w*e", unquoted)) or (piped and "pipefail" not in unquoted))
+
+
 def options_of(spec: JobSpec) -> dict[str, Any]:
     """Return the options that would give this spec again, but for its inputs."""
     derived = {
         "accelerator": spec.accelerator.name,
+        "command": None if spec.script else spec.command,
         "inputs": None,
         "num_hosts": spec.hosts
         if spec.hosts > 1 and spec.accelerator.platform != "tpu" and not spec.manifest

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import textwrap
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal
@@ -121,6 +122,22 @@ def check_command(value: Any) -> list[str]:
     if not isinstance(value, list | tuple) or not value or not value[0]:
         raise ValueError(f"must be a list of arguments, or a line for the shell, not {value!r}.")
     return [_text(argument, f"argument {index}") for index, argument in enumerate(value)]
+
+
+def check_script(value: Any) -> str:
+    lines = value if isinstance(value, list | tuple) else [value]
+    if isinstance(value, os.PathLike) or not any(str(line).strip() for line in lines):
+        raise ValueError(f"must be the text of a script, or a list of its lines, not {value!r}.")
+    text = "\n".join(_text(line, f"line {number}") for number, line in enumerate(lines, 1))
+    # Indented in the DAG's file, a here-document would never end. Windows' line ends would join each last word.
+    return _text(textwrap.dedent(text.lstrip("\ufeff").replace("\r\n", "\n")).strip("\n"), "text")
+
+
+def check_exit_codes(value: Any) -> list[int]:
+    codes = sorted(map(check_count, value if isinstance(value, list | tuple | set | frozenset | range) else [value]))
+    if codes and codes[-1] > 255:
+        raise ValueError(f"must be from 1 to 255, not {codes[-1]}.")
+    return codes
 
 
 def check_image(value: Any) -> Image | str:

@@ -13,7 +13,7 @@ from airflow_keras_remote.spec.target import Target
 _NO_DAG = "(client)"
 
 OutcomeKind = Literal[
-    "succeeded", "failed", "out_of_memory", "preempted", "could_not_start", "timed_out", "lost", "cancelled"
+    "succeeded", "skipped", "failed", "out_of_memory", "preempted", "could_not_start", "timed_out", "lost", "cancelled"
 ]
 
 

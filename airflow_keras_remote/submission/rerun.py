@@ -29,6 +29,8 @@ def as_rerun(request: Request, job: Job, confirm: str | None, scratch: Path) -> 
     stored: dict[str, Any] = (
         options_of(opened.spec) | _NOT_SHARED | ({"image": attempts[-1].image or None} if attempts else {})
     )
+    if changes.keys() & {"command", "script"}:
+        stored |= {"command": None, "script": None}
     kept = {name: value for name, value in stored.items() if name not in changes}
     if question := unconfirmed(job.context.name, grants_in(kept), confirm):
         raise question
@@ -43,7 +45,7 @@ def as_rerun(request: Request, job: Job, confirm: str | None, scratch: Path) -> 
     request = replace(request, options=options, original=Original(opened.spec, code))
     if opened.spec.work != "function":
         return request
-    if given := [name for name in ("command", "code", "body") if changes.get(name) is not None]:
+    if given := [name for name in ("command", "script", "code", "body") if changes.get(name) is not None]:
         raise InvalidJobError(f"{job.context.name} runs a function, so it takes no {given[0]}. Submit a new job.")
     files.download(CALL, scratch / CALL)
     arguments = [Source(str(scratch / CALL)), options["op_args"], options["op_kwargs"] or {}]

@@ -20,6 +20,7 @@ from airflow_keras_remote.packaging.packer import Packer
 from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.services import Services
 from airflow_keras_remote.spec.options import JobSpec
+from airflow_keras_remote.spec.validation import may_hide_a_failure
 from airflow_keras_remote.submission.check import check, check_secrets
 from airflow_keras_remote.submission.images import BuildWaiter, WantedImage, wait_here
 from airflow_keras_remote.submission.request import Request, StagePlan
@@ -54,6 +55,8 @@ def submit(
     # Check.
     options, spec = check(request, services.backend(target).accept, stage)
     check_secrets(spec, services)
+    if any(map(may_hide_a_failure, [job.command for job in stage.jobs] if stage else [request.options.get("command")])):
+        log("Warning: only the last step of a command decides whether it fails. To fail at any step, use script=.")
 
     with contextlib.ExitStack() as files:
         # Pack.

@@ -21,7 +21,7 @@ from airflow_keras_remote.state.context import job_name
 from airflow_keras_remote.state.records import Owner
 
 ENDINGS = {
-    "sys.exit(0)": r"called sys.exit\(0\) instead of returning",
+    "sys.exit(2)": r"called sys.exit\(2\) instead of returning",
     "os._exit(0)": "exited with code 0 before the function returned",
     "os.kill(os.getpid(), signal.SIGKILL)": "killed by SIGKILL before",
     "os.kill(os.getpid(), signal.SIGTERM)": "killed by SIGTERM before",
