@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import Namespace
-from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
 from airflow_keras_remote.metrics import recording
 from airflow_keras_remote.metrics.history import MetricHistory, Overview
+from airflow_keras_remote.metrics.history_files import NewerFormat
+from airflow_keras_remote.runtime.store import NotAFile
 from airflow_keras_remote.ui import page
 
 
@@ -64,9 +66,14 @@ def report(arguments: Namespace) -> None:
     history = _history(arguments)
     overviews = [each for each in history.overviews() if _fits(each, arguments.only)]
     rows = [page.row(arguments.conn_id, each) for each in overviews]
-    replies: dict[str, Any] = {"series": {"series": rows, "unreadable": []}}
+    replies: dict[str, Any] = {"series": page.listing(rows, [], history.damaged)}
     for row, overview in zip(rows, overviews, strict=True):
-        replies[row["path"]] = [asdict(entry) for entry in history.log(overview.series).entries(arguments.runs)]
+        try:
+            entries = history.log(overview.series).entries(arguments.runs)
+        except (NewerFormat, NotAFile) as error:
+            _warn(str(error))
+            entries = []
+        replies[row["path"]] = page.runs(entries, [path for path in history.damaged if overview.series.id in path])
     url = str(
         conf.get("api" if AIRFLOW_V_3_0_PLUS else "webserver", "base_url", fallback="") or "http://localhost:8080"
     ).rstrip("/")
@@ -79,4 +86,8 @@ def _fits(overview: Overview, pattern: str) -> bool:
 
 
 def _history(arguments: Namespace) -> MetricHistory:
-    return MetricHistory(AirflowServices().store(KerasRemoteHook(arguments.conn_id).target()))
+    return MetricHistory(AirflowServices().store(KerasRemoteHook(arguments.conn_id).target()), _warn)
+
+
+def _warn(text: str) -> None:
+    print(text, file=sys.stderr)

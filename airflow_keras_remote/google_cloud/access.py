@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -26,6 +27,10 @@ _PASSING = (
     exceptions.TooManyRequests,
     auth_exceptions.TransportError,
     requests.RequestException,
+)
+# google-auth calls neither retryable: an outage of the metadata server, or of the service that impersonates.
+_TOKEN_OUTAGE = re.compile(
+    r'Metadata server unavailable|metadata service\. Status: 5\d\d|impersonated.*"code": *(408|429|5\d\d)', re.DOTALL
 )
 
 
@@ -56,7 +61,7 @@ def call(request: Callable[[], Result], action: str, role: str, tries: int = 5) 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
         stop=tenacity.stop_after_attempt(tries),
-        wait=tenacity.wait_exponential(multiplier=0.5),
+        wait=tenacity.wait_exponential(multiplier=0.5, max=30),
     )
     try:
         return retrying(request)
@@ -72,7 +77,14 @@ def call(request: Callable[[], Result], action: str, role: str, tries: int = 5) 
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, _PASSING) or (isinstance(error, auth_exceptions.GoogleAuthError) and error.retryable)
+    if isinstance(error, _PASSING):
+        return True
+    if isinstance(error, auth_exceptions.GoogleAuthError):
+        return error.retryable or bool(_TOKEN_OUTAGE.search(" ".join(map(str, error.args))))
+    # BigQuery says "too fast" with the status of "not allowed".
+    return isinstance(error, exceptions.Forbidden) and any(
+        isinstance(each, dict) and each.get("reason") == "rateLimitExceeded" for each in error.errors
+    )
 
 
 def reason(error: BaseException | None) -> str:

@@ -6,10 +6,11 @@ import contextlib
 from datetime import UTC, datetime
 from typing import Any
 
+import tenacity
 from google.api_core.exceptions import BadRequest, Conflict, NotFound
 from google.cloud import bigquery
 
-from airflow_keras_remote.errors import ConfigurationError
+from airflow_keras_remote.errors import ConfigurationError, UnavailableError
 from airflow_keras_remote.google_cloud.access import TIMEOUT_SECONDS, GoogleAccess, call, reason
 from airflow_keras_remote.metrics.history import Entry, Series, digest
 from airflow_keras_remote.metrics.recording import Recorded
@@ -29,6 +30,10 @@ _TABLES = {
 }
 _STATUS = {"passed": 0, "regressed": 0, "failed": 1, "missed": 2}
 _ROWS_PER_REQUEST = 500
+# A new table refuses streamed rows for seconds or minutes.
+NEW_TABLE_SECONDS = 600
+# About two minutes.
+_TRIES = 10
 _ROLE = "roles/bigquery.dataEditor"
 # Our own ``call`` retries.
 _ONCE: dict[str, Any] = {"retry": None, "timeout": TIMEOUT_SECONDS}
@@ -48,7 +53,7 @@ def export(
             rows = [row for series, entry in runs for row in _rows(table, series, entry, job_name, metadata)]
             for start in range(0, len(rows), _ROWS_PER_REQUEST):
                 batch = [dict(zip(columns, row, strict=True)) for row in rows[start : start + _ROWS_PER_REQUEST]]
-                _insert(client, f"{dataset}.{table}", columns, batch)
+                _insert(client, dataset, table, batch)
             sent.create(mark, b"1")
 
 
@@ -61,20 +66,39 @@ def _rows(table: str, series: Series, entry: Entry, job_name: str, metadata: dic
     return [(uuid, datetime.fromtimestamp(entry.at, UTC).isoformat(), entry.owner, job_name, _STATUS[entry.status])]
 
 
-def _insert(client: bigquery.Client, table: str, columns: dict[str, str], rows: list[dict[str, Any]]) -> None:
+def _insert(client: bigquery.Client, dataset: str, name: str, rows: list[dict[str, Any]]) -> None:
+    table = f"{dataset}.{name}"
+
     def insert() -> Any:
         ids = [digest(row) for row in rows]
-        return call(lambda: client.insert_rows_json(table, rows, ids, **_ONCE), f"write to {table}", _ROLE)
+        return call(lambda: client.insert_rows_json(table, rows, ids, **_ONCE), f"write to {table}", _ROLE, _TRIES)
 
+    until_it_shows = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(NotFound),
+        stop=tenacity.stop_after_delay(NEW_TABLE_SECONDS),
+        wait=tenacity.wait_exponential(multiplier=0.5, max=15),
+    )
     try:
         try:
             errors = insert()
         except NotFound:
-            new = bigquery.Table(table, [bigquery.SchemaField(*column) for column in columns.items()])
-            with contextlib.suppress(Conflict):
-                call(lambda: client.create_table(new, **_ONCE), f"create {table}", _ROLE)
-            errors = insert()
+            # All at once, so that there is one wait for them and not three.
+            for each in _TABLES:
+                _create(client, dataset, each)
+            errors = until_it_shows(insert)
+    except tenacity.RetryError:
+        raise UnavailableError(
+            f"BigQuery has made {table}, but does not take rows for it yet. Clear this task to send them."
+        ) from None
     except (NotFound, BadRequest) as error:
         raise ConfigurationError(f"Cannot write to {table}: {reason(error)}. Check that its dataset exists.") from None
     if errors:
-        raise ConfigurationError(f"BigQuery refused rows for {table}, which needs the columns {columns}: {errors[0]}")
+        raise ConfigurationError(
+            f"BigQuery refused rows for {table}, which needs the columns {_TABLES[name]}: {errors[0]}"
+        )
+
+
+def _create(client: bigquery.Client, dataset: str, name: str) -> None:
+    table = bigquery.Table(f"{dataset}.{name}", [bigquery.SchemaField(*column) for column in _TABLES[name].items()])
+    with contextlib.suppress(Conflict):
+        call(lambda: client.create_table(table, **_ONCE), f"create {dataset}.{name}", _ROLE, _TRIES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.runtime.protocol import CODE
+from airflow_keras_remote.runtime.store import Store, StoreError, StoreUnavailable
 from airflow_keras_remote.state.history import Attempt
 
 _MOST_NAMED = 12
@@ -25,14 +27,22 @@ class Facts:
 
 
 def facts_of(workload: Workload, attempt: Attempt) -> Facts:
-    files = {}
-    if workload.round.code_uri:
-        with tempfile.TemporaryDirectory() as scratch:
-            workload.store.at(workload.round.payload).download(CODE, path := Path(scratch, CODE))
-            with zipfile.ZipFile(path) as code:
-                files = {member.filename: member.CRC for member in code.infolist()}
+    files = _checksums(workload.store.at(workload.round.payload)) if workload.round.code_uri else {}
     packages = next((start.versions for start in attempt.started if start.host == 0), {})
     return Facts(attempt.image, packages, workload.round.settings, files)
+
+
+def _checksums(payload: Store) -> dict[str, int]:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            payload.download(CODE, path := Path(scratch, CODE))
+            with zipfile.ZipFile(path) as code:
+                return {member.filename: member.CRC for member in code.infolist()}
+        except StoreUnavailable:
+            raise
+        except (StoreError, zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
+            logging.getLogger(__name__).warning("%s is missing or damaged, so the run is recorded with no code.", payload.uri(CODE))
+            return {}
 
 
 def changes(before: Facts, after: Facts) -> list[str]:

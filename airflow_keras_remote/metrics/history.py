@@ -16,17 +16,19 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
+import re
 import statistics
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field, replace
 from typing import Literal, TypeVar
 
-from airflow_keras_remote.formats import decode
 from airflow_keras_remote.metrics.facts import Facts
 from airflow_keras_remote.metrics.gate import DEFAULT_WINDOW, MAX_WINDOW, Check
+from airflow_keras_remote.metrics.history_files import HistoryFiles, NewerFormat
 from airflow_keras_remote.runtime.protocol import encode
-from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.runtime.store import NotAFile, Store
 
 Item = TypeVar("Item")
 Record = TypeVar("Record")
@@ -34,7 +36,8 @@ Status = Literal["passed", "regressed", "failed", "missed", "accepted"]
 
 _PAGE = 50
 _TREND = 30
-_MAX_FILE_BYTES = 64 * 1024 * 1024
+_NAME = re.compile(r"[\w-]{1,100}", re.ASCII)
+_INDEX_KEY = re.compile(r"[0-9a-f]+\.json")
 
 
 @dataclass(frozen=True)
@@ -120,10 +123,12 @@ class _Page:
 
 
 class SeriesLog:
-    def __init__(self, history: Store, series: Series) -> None:
+    """A damaged entry keeps its number and counts for nothing. A damaged file of any other kind is derived again."""
+
+    def __init__(self, files: HistoryFiles, series: Series) -> None:
         self._series = series
-        self._index = history.at("index")
-        self._store = history.at(f"series/{series.id}")
+        self._files = files
+        self._folder = f"series/{series.id}"
 
     def head(self) -> Head:
         return self._catch_up()[0]
@@ -133,11 +138,11 @@ class SeriesLog:
         while True:
             head, behind = self._catch_up()
             entry = make(head)
-            if self._store.exists(f"ids/{entry_id}"):
+            if self._is_recorded(entry_id):
                 if behind:
                     self._publish(head)
                 return entry, False
-            if self._store.create(f"entries/{head.size}.json", encode(entry)):
+            if self._files.store.create(self._entry_key(head.size), encode(entry)):
                 self._mark(head.size, entry)
                 self._publish(head.after(entry))
                 return entry, True
@@ -152,56 +157,91 @@ class SeriesLog:
 
     def _catch_up(self) -> tuple[Head, bool]:
         """A writer may have died, or still be busy, between adding its entry and the rest."""
-        head = stored = _read(self._store, "head.json", Head) or Head()
-        while entry := self._entry(head.size):
+        head = stored = self._files.read(f"{self._folder}/head.json", Head, _is_sound_head) or Head()
+        while (entry := self._entry(head.size)) or self._is_damaged(head.size):
             self._mark(head.size, entry)
-            head = head.after(entry)
+            head = head.after(entry) if entry else replace(head, size=head.size + 1)
         return head, head is not stored
 
-    def _mark(self, number: int, entry: Entry) -> None:
-        self._store.create(f"ids/{entry.id}", str(number).encode())
+    def _is_damaged(self, number: int) -> bool:
+        if self._entry_key(number) not in self._files.damaged:
+            return False
+        # Where the folder itself is a link, every entry would seem to be there. This raises instead.
+        self._files.store.at(f"{self._folder}/entries").folders()
+        return True
+
+    def _is_recorded(self, entry_id: str) -> bool:
+        try:
+            return self._files.store.exists(f"{self._folder}/ids/{entry_id}")
+        except NotAFile as error:
+            self._files.skip(f"{self._folder}/ids/{entry_id}", str(error))
+            return False
+
+    def _mark(self, number: int, entry: Entry | None) -> None:
+        if entry:
+            self._files.derive(f"{self._folder}/ids/{entry.id}", str(number).encode(), once=True)
         if (number + 1) % _PAGE == 0:
-            self._store.create(f"pages/{number // _PAGE}.json", encode(self._page(number // _PAGE)))
+            page = number // _PAGE
+            self._files.derive(f"{self._folder}/pages/{page}.json", encode(self._page(page)), once=True)
 
     def _publish(self, head: Head) -> None:
-        assert head.latest
+        if not head.latest:
+            return
         checks = sorted((head.measured or head.latest).checks, key=lambda check: check.passed)
         metric = next(
             iter([*(check.metric for check in checks if check.metric in head.recent), *sorted(head.recent)]), ""
         )
         overview = Overview(self._series, head.size, head.latest, metric, head.recent.get(metric, []))
-        self._index.write(f"{self._series.id}.json", encode(overview))
-        self._store.write("head.json", encode(head))
+        self._files.derive(f"index/{self._series.id}.json", encode(overview))
+        self._files.derive(f"{self._folder}/head.json", encode(head))
+
+    def _entry_key(self, number: int) -> str:
+        return f"{self._folder}/entries/{number}.json"
 
     def _entry(self, number: int) -> Entry | None:
-        return _read(self._store, f"entries/{number}.json", Entry)
+        return self._files.read(self._entry_key(number), Entry, _is_sound_entry)
 
     def _page(self, number: int) -> _Page:
-        return _read(self._store, f"pages/{number}.json", _Page) or _Page(
+        return self._files.read(f"{self._folder}/pages/{number}.json", _Page) or _Page(
             list(filter(None, _in_parallel(self._entry, range(number * _PAGE, (number + 1) * _PAGE))))
         )
 
 
 class MetricHistory:
-    def __init__(self, storage: Store) -> None:
+    """:param warn: Is told of each damaged file."""
+
+    def __init__(self, storage: Store, warn: Callable[[str], None] = logging.getLogger(__name__).warning) -> None:
         self.store = storage.at("history")
+        self._files = HistoryFiles(self.store, warn)
+
+    @property
+    def damaged(self) -> list[str]:
+        """The damaged files that have been met, as paths within the storage."""
+        return sorted(f"history/{key}" for key in self._files.damaged)
 
     def log(self, series: Series) -> SeriesLog:
-        return SeriesLog(self.store, series)
+        return SeriesLog(self._files, series)
 
     def overview(self, series_id: str) -> Overview | None:
-        return _read(self.store, f"index/{series_id}.json", Overview)
+        key = f"index/{series_id}.json"
+        try:
+            return self._files.read(key, Overview, lambda overview: overview.series.id == series_id)
+        except NewerFormat as error:
+            self._files.skip(key, str(error))
+            return None
 
     def overviews(self) -> list[Overview]:
-        ids = [key.removesuffix(".json") for key in self.store.at("index").keys() if key.endswith(".json")]  # noqa: SIM118
+        ids = [key.removesuffix(".json") for key in self.store.at("index").tree() if _INDEX_KEY.fullmatch(key)]
         return sorted(filter(None, _in_parallel(self.overview, ids)), key=lambda each: each.series.title)
 
     def save_facts(self, facts: Facts) -> str:
-        self.store.create(f"facts/{(name := digest(astuple(facts)))}.json", encode(facts))
+        key = f"facts/{(name := digest(astuple(facts)))}.json"
+        if self.facts(name) is None:
+            self._files.derive(key, encode(facts), once=key not in self._files.damaged)
         return name
 
     def facts(self, name: str) -> Facts | None:
-        return _read(self.store, f"facts/{name}.json", Facts)
+        return self._files.read(f"facts/{name}.json", Facts) if _NAME.fullmatch(name) else None
 
 
 def digest(value: object) -> str:
@@ -216,9 +256,12 @@ def _moved_to(level: float, values: list[float]) -> list[float]:
     return [each * level / old if old * level > 0 else each + level - old for each in values]
 
 
-def _read(store: Store, key: str, kind: type[Record]) -> Record | None:
-    data = store.read(key, _MAX_FILE_BYTES)
-    return None if data is None else decode(kind, data, store.uri(key))
+def _is_sound_entry(entry: Entry) -> bool:
+    return bool(_NAME.fullmatch(entry.id))
+
+
+def _is_sound_head(head: Head) -> bool:
+    return head.latest is not None and 0 < head.size < 2**31
 
 
 def _in_parallel(read: Callable[[Item], Record], items: Iterable[Item]) -> list[Record]:

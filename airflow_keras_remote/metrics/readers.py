@@ -18,7 +18,7 @@ from airflow_keras_remote.metrics.json_lines import read_json_lines
 from airflow_keras_remote.metrics.profiles import read_profile
 from airflow_keras_remote.metrics.samples import MetricsError, Sample
 from airflow_keras_remote.runtime.protocol import METRICS
-from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.runtime.store import NotAFile, Store
 
 Dimensions = tuple[tuple[str, str], ...]
 Measurements = dict[Dimensions, dict[str, float]]
@@ -119,9 +119,17 @@ class Profile(Reader):
 
 def read_metrics(outputs: Store, readers: Sequence[Reader] | None, warn: Callable[[str], None]) -> Measurements:
     """:param readers: None takes what ``log_metrics()`` wrote, if anything."""
+    try:
+        return _read_metrics(outputs, readers, warn)
+    except NotAFile as error:
+        raise MetricsError(str(error)) from None
+
+
+def _read_metrics(outputs: Store, readers: Sequence[Reader] | None, warn: Callable[[str], None]) -> Measurements:
     if readers is None:
         readers = [JsonLines()] if outputs.exists(JsonLines.pattern) else []
-    names = outputs.keys() if readers else []
+    # Links too, so that one which a pattern matches is refused by name.
+    names = [name for name in outputs.tree() if name and not name.endswith("/")] if readers else []
     found: Measurements = {}
     for reader in readers:
         for (dimensions, metric), values in _gather(reader, outputs, _matching(reader, names), warn).items():

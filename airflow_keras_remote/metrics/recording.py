@@ -53,14 +53,17 @@ def record(
             checks += [
                 Check(_DIMENSIONS, False, f"Nothing was reported for {name}, as it was before.") for name in gone
             ]
-        before = history.facts(head.good_facts) if facts and head.good_facts not in ("", run.facts) else None
+        changed = []
+        if facts and head.good_facts not in ("", run.facts):
+            before = history.facts(head.good_facts)
+            changed = changes(before, facts) if before else ["unknown: the record of that run is missing or damaged"]
         return replace(
             run,
             status=run.status if all(each.passed for each in checks) else "regressed",
             metrics={name: value if math.isfinite(value) else None for name, value in metrics.items()},
             checks=checks,
             gated_dimensions=[name for name in names if is_points_own and gated & names[name].keys()],
-            changes=changes(before, facts) if before and facts else [],
+            changes=changed,
         )
 
     recorded = []

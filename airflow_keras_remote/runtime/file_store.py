@@ -3,132 +3,191 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import io
 import os
 import shutil
-import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
-from airflow_keras_remote.runtime.store import Store, StoreError, checked_key
+from airflow_keras_remote.runtime import descriptors
+from airflow_keras_remote.runtime.mount import Mount
+from airflow_keras_remote.runtime.retries import persist
+from airflow_keras_remote.runtime.store import NotAFile, Store, StoreError, StoreUnavailable, checked_key
+
+Result = TypeVar("Result")
 
 _PARTIAL = ".keras-remote-partial-"
+_BLOCK_BYTES = 1024 * 1024
+# What NFS, SMB and FUSE answer while their server is away.
+_AWAY = {
+    *(errno.ESTALE, errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT, errno.EAGAIN, errno.ENODEV),
+    *(errno.ECONNABORTED, errno.ECONNREFUSED, errno.ECONNRESET),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH),
+}
+_AWAY_OR_FULL = {*_AWAY, errno.ENOSPC, errno.EDQUOT}
 
 
 class FileStore(Store):
+    """
+    Jobs write here too, so no link below the root is followed, and only plain files are read.
+
+    :param timeout: For how many seconds to keep trying while the file system is away.
+    """
+
     poll_seconds = 0.25
     rewrite_seconds = 0
     is_local = True
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path | Mount, timeout: float = 0, folder: tuple[str, ...] = ()) -> None:
+        self._mount = root if isinstance(root, Mount) else Mount(root)
+        self._timeout = timeout
+        self._folder = folder
 
     def at(self, folder: str) -> FileStore:
-        return FileStore(self._path(folder))
+        return FileStore(self._mount, self._timeout, self._parts(folder))
+
+    def in_use(self) -> FileStore:
+        self._mount.in_use = True
+        return self
 
     def uri(self, key: str = "") -> str:
-        return self._path(key).as_uri()
+        return self._mount.root.joinpath(*self._parts(key)).as_uri()
 
     def location(self, key: str = "") -> str:
-        return str(self._path(key))
+        return os.path.join(self._mount.root, *self._parts(key))
 
     def make_folder(self) -> None:
-        with self._explained("create", ""):
-            _make_folder(self._root)
+        self._persist("create", "", lambda: os.close(self._mount.open(self._folder, make=True)))
 
     def read(self, key: str, limit: int) -> bytes | None:
-        with self._explained("read", key):
-            try:
-                # Jobs write here too. A link or a pipe of theirs must not lead Airflow elsewhere, or hang it.
-                descriptor = os.open(self._path(key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            except FileNotFoundError:
-                return None
-            with open(descriptor, "rb") as file:
-                return file.read(min(limit, os.fstat(descriptor).st_size))
+        def attempt() -> bytes | None:
+            with contextlib.suppress(FileNotFoundError), self._open(key) as file:
+                return file.read(min(limit, os.fstat(file.fileno()).st_size))
+            return None
 
-    def write(self, key: str, data: bytes) -> None:
-        with self._partial(key) as partial:
-            partial.write_bytes(data)
-            partial.replace(self._path(key))
-
-    def create(self, key: str, data: bytes) -> bool:
-        with self._partial(key) as partial:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                # Records are never rewritten, so one that a power cut left empty would stay so.
-                os.fsync(file.fileno())
-            try:
-                os.link(partial, self._path(key))
-            except FileExistsError:
-                return False
-            return True
-
-    def upload(self, key: str, source: Path) -> None:
-        with self._partial(key) as partial:
-            shutil.copyfile(source, partial)
-            partial.replace(self._path(key))
+        return self._persist("read", key, attempt)
 
     def download(self, key: str, destination: Path) -> None:
-        with self._explained("read", key):
-            shutil.copyfile(self._path(key), destination)
+        def attempt() -> None:
+            with self._open(key) as file, destination.open("wb") as copy:
+                shutil.copyfileobj(file, copy, _BLOCK_BYTES)
+
+        self._persist("read", key, attempt)
+
+    def write(self, key: str, data: bytes) -> None:
+        self._persist("write", key, lambda: self._replace(key, io.BytesIO(data)), _AWAY_OR_FULL)
+
+    def write_unsynced(self, key: str, data: bytes) -> None:
+        self._persist("write", key, lambda: self._replace(key, io.BytesIO(data), synced=False), _AWAY_OR_FULL)
+
+    def upload(self, key: str, source: Path) -> None:
+        def attempt() -> None:
+            with source.open("rb") as file:
+                self._replace(key, file)
+
+        # A full disk is not waited for: this file may be what fills it.
+        self._persist("write", key, attempt)
+
+    def create(self, key: str, data: bytes) -> bool:
+        ours = set()
+
+        def attempt() -> bool:
+            with self._partial(key, io.BytesIO(data), synced=True) as (folder, partial, name):
+                written = descriptors.require_file(folder, partial)
+                ours.add((written.st_ino, written.st_mtime_ns))
+                try:
+                    os.link(partial, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+                except FileExistsError:
+                    # The link may be ours, from a request whose reply was lost.
+                    with contextlib.suppress(FileNotFoundError):
+                        found = descriptors.require_file(folder, name)
+                        return (found.st_ino, found.st_mtime_ns) in ours
+                    return False
+                return True
+
+        return self._persist("write", key, attempt, _AWAY_OR_FULL)
 
     def keys(self) -> list[str]:
-        def refuse(error: OSError) -> None:
-            if not isinstance(error, FileNotFoundError):
-                raise error
+        return [path for path, is_file in self._list(descriptors.walk) if is_file]
 
-        with self._explained("list", ""):
-            start = len(str(self._root)) + 1
-            return sorted(
-                os.path.join(folder, name)[start:]
-                for folder, _, names in os.walk(self._root, onerror=refuse)
-                for name in names
-                if not name.startswith(_PARTIAL)
-            )
+    def tree(self) -> list[str]:
+        return [path for path, _ in self._list(descriptors.walk)]
 
     def folders(self) -> list[str]:
-        with self._explained("list", ""):
-            return sorted(path.name for path in self._root.iterdir() if path.is_dir()) if self._root.exists() else []
-
-    def delete_all(self) -> None:
-        with self._explained("delete", ""), contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self._root)
+        return [name for name, is_folder in self._list(_top_level) if is_folder]
 
     def delete(self, key: str) -> None:
-        with self._explained("delete", key):
-            self._path(key).unlink(missing_ok=True)
+        def attempt() -> None:
+            with contextlib.suppress(FileNotFoundError), self._parent(key) as (folder, name):
+                os.unlink(name, dir_fd=folder)
 
-    def _path(self, key: str) -> Path:
-        return self._root / checked_key(key)
+        self._persist("delete", key, attempt)
+
+    def delete_all(self) -> None:
+        def attempt() -> None:
+            with contextlib.suppress(FileNotFoundError), self._parent("") as (folder, name):
+                for each in [name] if self._folder else os.listdir(folder):
+                    descriptors.remove(folder, each)
+
+        self._persist("delete", "", attempt)
+        if len(self._folder) <= 1:
+            self._mount.forget()
+
+    def _parts(self, key: str) -> tuple[str, ...]:
+        return (*self._folder, *(part for part in checked_key(key).split("/") if part not in ("", ".")))
+
+    def _list(self, entries: Callable[[int], Iterator[tuple[str, bool]]]) -> list[tuple[str, bool]]:
+        def attempt() -> list[tuple[str, bool]]:
+            with contextlib.suppress(FileNotFoundError), descriptors.closing(self._mount.open(self._folder, False)) as top:
+                return sorted(each for each in entries(top) if not each[0].rpartition("/")[2].startswith(_PARTIAL))
+            return []
+
+        return self._persist("list", "", attempt)
+
+    def _open(self, key: str) -> BinaryIO:
+        with self._parent(key) as (folder, name):
+            return descriptors.open_file(folder, name)
+
+    def _replace(self, key: str, content: BinaryIO, synced: bool = True) -> None:
+        with self._partial(key, content, synced) as (folder, partial, name):
+            os.replace(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     @contextlib.contextmanager
-    def _partial(self, key: str) -> Iterator[Path]:
-        with self._explained("write", key):
-            folder = self._path(key).parent
-            _make_folder(folder)
-            partial = folder / f"{_PARTIAL}{os.urandom(8).hex()}"
+    def _parent(self, key: str, make: bool = False) -> Iterator[tuple[int, str]]:
+        *above, name = self._parts(key) or (".",)
+        with descriptors.closing(self._mount.open(above, make)) as folder:
+            yield folder, name
+
+    @contextlib.contextmanager
+    def _partial(self, key: str, content: BinaryIO, synced: bool) -> Iterator[tuple[int, str, str]]:
+        """Write a file beside the key, and yield their folder, its name and the key's, for the caller to join."""
+        partial = f"{_PARTIAL}{os.urandom(8).hex()}"
+        with self._parent(key, make=True) as (folder, name):
             try:
-                yield partial
+                with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                    shutil.copyfileobj(content, file, _BLOCK_BYTES)
+                    file.flush()
+                    if synced:
+                        descriptors.sync(file.fileno())
+                yield folder, partial, name
             finally:
-                partial.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    os.unlink(partial, dir_fd=folder)
+            if synced:
+                descriptors.sync(folder)
 
-    @contextlib.contextmanager
-    def _explained(self, verb: str, key: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreError(f"Cannot {verb} {self.uri(key)}: {error.strerror or error}.") from error
+    def _persist(self, verb: str, key: str, attempt: Callable[[], Result], passing: set[int] = _AWAY) -> Result:
+        def explained() -> Result:
+            try:
+                return attempt()
+            except OSError as error:
+                other = NotAFile if error.errno in (errno.EISDIR, errno.ELOOP) else StoreError
+                raise (StoreUnavailable if error.errno in passing else other)(f"{error.strerror or error}.") from error
+
+        return persist(f"{verb} {self.uri(key)}", explained, self._timeout)
 
 
-def _make_folder(folder: Path) -> None:
-    """New folders take their parent's permissions, because Airflow and the pods are often different users."""
-    if folder.is_dir():
-        return
-    _make_folder(folder.parent)
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir()
-        parent_mode = stat.S_IMODE(folder.parent.stat().st_mode)
-        # A sticky parent, such as /tmp, is open to all without meaning that its children should be.
-        if not parent_mode & stat.S_ISVTX:
-            with contextlib.suppress(PermissionError):
-                folder.chmod(parent_mode)
+def _top_level(folder: int) -> Iterator[tuple[str, bool]]:
+    return ((entry.name, entry.is_dir(follow_symlinks=False)) for entry in descriptors.scan(folder))

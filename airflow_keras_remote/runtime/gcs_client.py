@@ -6,19 +6,16 @@ import contextlib
 import http.client
 import json
 import os
-import random
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeVar
 
 from airflow_keras_remote.runtime.http_client import NETWORK_ERRORS, request
+from airflow_keras_remote.runtime.retries import persist
 from airflow_keras_remote.runtime.store import StoreError, StoreUnavailable
 
 Result = TypeVar("Result")
 TokenSource = Callable[[bool], str]
 """Returns an access token; given True, after the last one was refused."""
-
-_LONGEST_PAUSE_SECONDS = 8
 
 
 class GcsClient:
@@ -32,22 +29,7 @@ class GcsClient:
         self.endpoint = (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")
 
     def persist(self, action: str, attempt: Callable[[], Result], progress: Callable[[], int] = int) -> Result:
-        """Repeat ``attempt`` while it raises StoreUnavailable or makes progress. ``action`` completes "Cannot ..."."""
-        give_up_at, pause, furthest = None, 0.0, 0
-        while True:
-            try:
-                return attempt()
-            except StoreUnavailable as error:
-                if progress() > furthest:
-                    give_up_at, pause, furthest = None, 0.0, progress()
-                give_up_at = give_up_at or time.monotonic() + self._timeout
-                if time.monotonic() > give_up_at:
-                    raise StoreUnavailable(f"Cannot {action}: {error}") from None
-            except StoreError as error:
-                raise StoreError(f"Cannot {action}: {error}") from None
-            # No pause at first: most failures are a kept connection that the server has closed.
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(max(2 * pause, 0.5), _LONGEST_PAUSE_SECONDS)
+        return persist(action, attempt, self._timeout, progress)
 
     @contextlib.contextmanager
     def open(

@@ -2,40 +2,56 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from airflow_keras_remote.runtime.store import Store, StoreError, checked_key
+from airflow_keras_remote.runtime.store import NotAFile, Store, StoreError, checked_key
+
+_WRITTEN_BY_US = re.compile(r"/jobs/kr-(?:[^/]*-)?[0-9a-f]{12}/|/data/[0-9a-f]{32}/files/")
 
 
 def local_path(uri: str) -> Path:
     return Path(unquote(uri[len("file://") :]) if uri.startswith("file://") else uri)
 
 
+def store_root(path: Path) -> Path | None:
+    """Return the root of the store that ``path`` is on, if it is in a job's folder or in uploaded data."""
+    found = _WRITTEN_BY_US.search(f"{path}/")
+    return Path(str(path)[: found.start()] or "/") if found else None
+
+
 def fetch(uri: str, scratch: Path, open_store: Callable[[str], Store]) -> Path:
     """Return a copy, under its own name. The original may be shared, and a job may write to what it is given."""
     folder = Path(tempfile.mkdtemp(prefix="input-", dir=scratch))
-    if not uri.startswith("gs://"):
-        source = local_path(uri)
+    if uri.startswith("gs://"):
+        parent, _, name = uri.rstrip("/").rpartition("/")
+    elif store_root(source := local_path(uri)):
+        parent, name = str(source.parent), source.name
+    else:
+        # The user's own files, whose links are meant to be followed.
         if not source.exists():
             raise StoreError(f"There is no {source} on this host.")
         (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
         return folder / source.name
-    parent, _, name = uri.rstrip("/").rpartition("/")
-    if parent != "gs:/" and open_store(parent).exists(name):
-        open_store(parent).download(name, folder / name)
-        return folder / name
-    store = open_store(uri.rstrip("/"))
-    keys = store.keys()
+    # On a file store, a folder is not a file either.
+    with contextlib.suppress(NotAFile):
+        if parent != "gs:/" and open_store(parent).exists(name):
+            open_store(parent).download(name, folder / name)
+            return folder / name
+    store = open_store(f"{parent}/{name}")
+    keys = store.tree()
     if not keys:
         raise StoreError(f"There is nothing at {uri}.")
     for key in keys:
-        path = folder / name / checked_key(key)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        store.download(key, path)
+        (folder / name / checked_key(key).rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+        if key and not key.endswith("/"):
+            store.download(key, folder / name / key)
     return folder / name
 
 
@@ -46,3 +62,10 @@ def files_in(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
     elif path.is_dir() and path.resolve() not in parents:
         for each in sorted(path.iterdir()):
             yield from files_in(each, (*parents, path.resolve()))
+
+
+def empty_folders_in(path: Path) -> Iterator[Path]:
+    """Yield the folders below ``path`` that hold nothing."""
+    for folder, folders, files in os.walk(path):
+        if not folders and not files and folder != str(path):
+            yield Path(folder)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
-import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ from airflow_keras_remote.runtime.store import Store, StoreError
 
 _MAX_BACKLOG_BYTES = 16 * MAX_LOG_CHUNK_BYTES
 _MAX_PARTIAL_LINE_BYTES = MAX_LOG_CHUNK_BYTES // 2
+_STALL_SECONDS = 300
 _TAIL_BYTES = 8 * 1024
 # Masking anything shorter would garble ordinary output, and give the secret away by where it is masked.
 _MIN_SECRET_LENGTH = 4
@@ -51,12 +52,20 @@ def _whole_lines(data: bytes | bytearray, limit: int) -> int:
 
 
 class LogWriter:
-    def __init__(self, store: Store, masker: Masker) -> None:
+    """:param timeout: For how many seconds a store that takes nothing holds the job up, before output is dropped."""
+
+    def __init__(self, store: Store, masker: Masker, timeout: float = _STALL_SECONDS) -> None:
+        self.size = 0
+        """How many bytes the store should have, once the writer is closed."""
+        self._timeout = timeout
+        self._dropped_lines: int | None = None
+        self._problem = "The store did not answer."
         self._store = store
         self._masker = masker
         self._partial_line = b""
         self._tail = b""
         self._backlog = bytearray()
+        self._taken = 0
         self._closed = False
         self._changed = threading.Condition()
         self._uploader = threading.Thread(target=self._upload, daemon=True)
@@ -72,7 +81,9 @@ class LogWriter:
                 end = len(data) - self._masker.longest
             self._partial_line = data[end:]
             self._accept(data[:end])
-            self._changed.wait_for(lambda: len(self._backlog) < _MAX_BACKLOG_BYTES)
+            timeout = self._timeout if self._dropped_lines is None else 0
+            if not self._changed.wait_for(lambda: len(self._backlog) < _MAX_BACKLOG_BYTES, timeout):
+                self._drop_oldest()
 
     def last_lines(self, count: int = 20) -> str:
         with self._changed:
@@ -88,19 +99,24 @@ class LogWriter:
             self._closed = True
             self._changed.notify_all()
         self._uploader.join(timeout)
+        with self._changed:
+            self.size = self._taken + len(self._backlog)
+
+    def _drop_oldest(self) -> None:
+        size = len(self._backlog) - _MAX_BACKLOG_BYTES // 2
+        size = self._backlog.rfind(b"\n", 0, size) + 1 or size
+        self._dropped_lines = (self._dropped_lines or 0) + max(self._backlog.count(b"\n", 0, size), 1)
+        del self._backlog[:size]
 
     def _accept(self, data: bytes) -> None:
         data = self._masker.mask(data)
         self._backlog += data
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
         self._changed.notify_all()
-        # The container's own log feeds `kubectl logs` and Cloud Logging. Losing it must not stop the job.
-        with contextlib.suppress(OSError):
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
+        # The container's own log feeds `kubectl logs` and Cloud Logging.
+        _echo(1, data)
 
     def _upload(self) -> None:
-        offset = 0
         while True:
             with self._changed:
                 self._changed.wait_for(
@@ -108,20 +124,35 @@ class LogWriter:
                 )
                 if self._closed and not self._backlog:
                     return
-                size = len(self._backlog)
-                if size > MAX_LOG_CHUNK_BYTES:
-                    size = _whole_lines(self._backlog, MAX_LOG_CHUNK_BYTES) or MAX_LOG_CHUNK_BYTES
-                chunk = bytes(self._backlog[:size])
-                del self._backlog[:size]
+                offset, chunk = self._taken, self._next_chunk()
+                self._taken += len(chunk)
                 self._changed.notify_all()
             if chunk:
                 self._store_chunk(offset, chunk)
-                offset += len(chunk)
+
+    def _next_chunk(self) -> bytes:
+        if (dropped := self._dropped_lines) is not None:
+            self._dropped_lines = None
+            return f"keras-remote: {dropped:,} lines are missing here. {self._problem}\n".encode(errors="replace")
+        size = len(self._backlog)
+        if size > MAX_LOG_CHUNK_BYTES:
+            size = _whole_lines(self._backlog, MAX_LOG_CHUNK_BYTES) or MAX_LOG_CHUNK_BYTES
+        chunk = bytes(self._backlog[:size])
+        del self._backlog[:size]
+        return chunk
 
     def _store_chunk(self, offset: int, chunk: bytes) -> None:
         while True:
             try:
-                return self._store.write(log_chunk_key(offset), chunk)
+                return self._store.write_unsynced(log_chunk_key(offset), chunk)
             except StoreError as error:
-                print(f"keras-remote: {error} Trying again.", file=sys.stderr)
+                self._problem = str(error)
+                _echo(2, f"keras-remote: {error} Trying again.\n".encode(errors="replace"))
                 time.sleep(2)
+
+
+def _echo(descriptor: int, data: bytes) -> None:
+    """Its disk may be full, which must not stop the job. Python's own buffer would fail again as the runner exits."""
+    with contextlib.suppress(OSError):
+        while data:
+            data = data[os.write(descriptor, data) :]

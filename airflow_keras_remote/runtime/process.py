@@ -5,13 +5,19 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import select
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+# The most that a pipe can be made to hold without privileges.
+_PIPE_BYTES = 1024 * 1024
+_QUIET_SECONDS = 0.25
+_LAST_OUTPUT_SECONDS = 10
 
 
 class UserProcess:
@@ -28,6 +34,8 @@ class UserProcess:
             # A group of its own, so that one signal reaches all that it starts.
             start_new_session=True,
         )
+        self._killed = False
+        self._quiet = False
         self._pump = threading.Thread(target=self._copy_output, args=(output,), daemon=True)
         self._pump.start()
 
@@ -43,13 +51,21 @@ class UserProcess:
 
     def kill(self) -> None:
         """End the whole group, and collect the last of its output."""
+        if self._process.poll() is not None:
+            self._let_output_end()
         self._signal(signal.SIGKILL)
         self._process.wait()
-        # A daemon that left the group may keep the pipe open for ever.
-        self._pump.join(timeout=2)
+        self._killed = True
+        self._pump.join()
 
     def ran_out_of_memory(self) -> bool:
         return _oom_kills() > self._oom_kills_before
+
+    def _let_output_end(self) -> None:
+        """A child such as ``tee`` may still be passing on what the process wrote."""
+        deadline, self._quiet = time.monotonic() + _LAST_OUTPUT_SECONDS, False
+        while self._pump.is_alive() and not self._quiet and time.monotonic() < deadline:
+            self._pump.join(_QUIET_SECONDS)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -57,8 +73,18 @@ class UserProcess:
 
     def _copy_output(self, output: Callable[[bytes], None]) -> None:
         assert self._process.stdout
-        while data := self._process.stdout.read(256 * 1024):
+        pipe, left = select.poll(), _PIPE_BYTES
+        pipe.register(self._process.stdout, select.POLLIN)
+        # A daemon that left the group may keep the pipe open, and write to it, for ever.
+        while left > 0:
+            killed = self._killed
+            self._quiet = not pipe.poll(0 if killed else 1000 * _QUIET_SECONDS)
+            if self._quiet and not killed:
+                continue
+            if self._quiet or not (data := self._process.stdout.read(_PIPE_BYTES)):
+                return
             output(data)
+            left -= len(data) if killed else 0
 
 
 def describe_exit(code: int) -> str:

@@ -14,8 +14,12 @@ class StoreUnavailable(StoreError):
     """The store did not answer, but may later."""
 
 
+class NotAFile(StoreError):
+    """A link, a pipe or the like is where a file or a folder should be. Other keys are not affected."""
+
+
 class Store(abc.ABC):
-    """Keys are relative paths. A write is atomic: readers see all of it or none."""
+    """Keys are relative paths. A write is atomic, so readers see all of it or none, and it outlasts a power cut."""
 
     poll_seconds: float
     """How often it is reasonable to ask this store for news."""
@@ -75,8 +79,24 @@ class Store(abc.ABC):
     def exists(self, key: str) -> bool:
         return self.read(key, 1) is not None
 
+    def write_unsynced(self, key: str, data: bytes) -> None:
+        """Write without waiting for the disk, for what is written often and may be lost in a power cut."""
+        self.write(key, data)
+
+    def keep_folder(self) -> None:
+        """Make this folder exist even while it holds no file."""
+        self.make_folder()
+
+    def tree(self) -> list[str]:
+        """Return the keys, what stands in a key's place, and empty folders: as ``name/``, and this one as ``""``."""
+        return self.keys()
+
+    def in_use(self) -> Store:
+        """Return this store, which is known to have been written to: if it looks absent or empty, it is away."""
+        return self
+
 
 def checked_key(key: str) -> str:
-    if key.startswith("/") or ".." in key.split("/"):
+    if key.startswith("/") or ".." in key.split("/") or "\0" in key:
         raise StoreError(f"{key!r} points outside its folder.")
     return key

@@ -17,12 +17,16 @@ class WorkloadIdentity:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._token = ""
-        self._renew_at = 0.0
+        self._renew_at = self._expires_at = 0.0
 
     def token(self, refused: bool) -> str:
         with self._lock:
             if refused or time.monotonic() >= self._renew_at:
-                self._renew()
+                try:
+                    self._renew()
+                except StoreError:
+                    if refused or time.monotonic() >= self._expires_at:
+                        raise
             return self._token
 
     def _renew(self) -> None:
@@ -36,8 +40,12 @@ class WorkloadIdentity:
             # GKE's metadata server takes a few seconds to learn of a new pod.
             raise StoreUnavailable(f"The metadata server did not answer ({error}). {advice}") from None
         if response.status != 200:
-            kind = StoreUnavailable if response.status >= 429 else StoreError
+            kind = StoreUnavailable if response.status == 408 or response.status >= 429 else StoreError
             raise kind(f"The metadata server gave no token: {body[:300].decode(errors='replace').strip()}. {advice}")
-        grant = json.loads(body)
-        self._token = grant["access_token"]
-        self._renew_at = time.monotonic() + max(grant["expires_in"] - _RENEW_EARLY_SECONDS, grant["expires_in"] / 2)
+        try:
+            grant = json.loads(body)
+            self._token, lifetime = str(grant["access_token"]), float(grant["expires_in"])
+        except (ValueError, KeyError, TypeError):
+            raise StoreUnavailable(f"The metadata server's reply was not a token. {advice}") from None
+        self._expires_at = time.monotonic() + lifetime
+        self._renew_at = self._expires_at - min(_RENEW_EARLY_SECONDS, lifetime / 2)

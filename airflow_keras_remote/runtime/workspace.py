@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from airflow_keras_remote.runtime.inputs import fetch, files_in
+from airflow_keras_remote.runtime.inputs import empty_folders_in, fetch, files_in
 from airflow_keras_remote.runtime.protocol import METRICS, Assignment, AttemptKeys
 from airflow_keras_remote.runtime.script import Script
 from airflow_keras_remote.runtime.stores import open_store
@@ -101,9 +101,17 @@ class Workspace:
         """Hosts run the same code and so write the same names. All but host 0 get a folder of their own."""
         outputs = open_store(self._assignment.output_uri).at(f"host-{self._host}" if self._host else "")
         own = open_store(self._assignment.job_uri).at(AttemptKeys(self._assignment.serial).outputs)
-        if self._host == 0 and outputs.uri() != own.uri() and (self._output_dir / METRICS).is_file():
-            own.upload(METRICS, self._output_dir / METRICS)
+        if self._assignment.output_uri != own.uri():
+            # This waits while the store is away. A folder of the user's on the same mount cannot tell that it is.
+            own.make_folder()
+            if self._host == 0 and (self._output_dir / METRICS).is_file():
+                own.upload(METRICS, self._output_dir / METRICS)
         for path in files_in(self._output_dir):
-            # An object's name must be UTF-8 and on one line.
-            name = path.relative_to(self._output_dir).as_posix()
-            outputs.upload("".join(each if each.isprintable() else quote(os.fsencode(each)) for each in name), path)
+            outputs.upload(self._key(path), path)
+        for path in empty_folders_in(self._output_dir):
+            outputs.at(self._key(path)).keep_folder()
+
+    def _key(self, path: Path) -> str:
+        """An object's name must be UTF-8 and on one line."""
+        name = path.relative_to(self._output_dir).as_posix()
+        return "".join(each if each.isprintable() else quote(os.fsencode(each)) for each in name)

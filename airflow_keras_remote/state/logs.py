@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field
+from functools import cache, partial
+from typing import Annotated
 
-from airflow_keras_remote.runtime.protocol import MAX_LOG_CHUNK_BYTES, log_chunk_key, pod_key
-from airflow_keras_remote.runtime.store import Store
+import pydantic
+
+from airflow_keras_remote.runtime.protocol import MAX_LOG_CHUNK_BYTES, pod_key
+from airflow_keras_remote.runtime.store import NotAFile, Store, StoreError, StoreUnavailable
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.history import Attempt
+from airflow_keras_remote.state.log_chunks import Chunks
 
 FEW_HOSTS = 4
 MAX_LINE_CHARACTERS = 16_000
@@ -26,6 +30,7 @@ _LINES_PER_RECORD = 250
 _CHARACTERS_PER_RECORD = 64_000
 _SECONDS_PER_CALL = 1
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f]")
+_Count = Annotated[int, pydantic.Field(ge=0, lt=10**16)]
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Stream:
     label: str
     stamped: bool = False
     """Its lines begin with the kubelet's timestamp."""
+    ended: bool = False
+    """No more is to be expected, so what is not there is missing."""
+    size: int | None = None
+    """In bytes, where the host has told it."""
 
 
 def streams(attempt: Attempt, spec: JobSpec, log_hosts: LogHosts, name: str | None = None) -> list[Stream]:
@@ -44,11 +53,13 @@ def streams(attempt: Attempt, spec: JobSpec, log_hosts: LogHosts, name: str | No
     else:
         shown = set(log_hosts) if isinstance(log_hosts, list) else {0}
         shown |= {blamed.host for blamed in (attempt.first_failure, attempt.outcome) if blamed}
+    exited = {ending.uid for ending in attempt.exit}
     return [
         Stream(
             attempt.keys.logs(pod_key(start.host, start.uid)),
             name if name and spec.hosts == 1 else f"{name or ''} host {start.host} {start.container}".strip(),
             stamped=spec.work == "manifest",
+            ended=start.uid in exited or attempt.removed is not None,
         )
         for start in sorted(attempt.started, key=lambda start: (start.at, start.host))
         if start.host in shown
@@ -59,9 +70,9 @@ def streams(attempt: Attempt, spec: JobSpec, log_hosts: LogHosts, name: str | No
 class Bookmark:
     """How far a task has read. It is kept on the store, so that a retry or a new triggerer goes on from there."""
 
-    positions: dict[str, tuple[int, int]] = field(default_factory=dict)
+    positions: dict[str, tuple[_Count, _Count]] = field(default_factory=dict)
     """For each stream, the offset of a chunk and how many of that chunk's lines are done."""
-    lines_shown: int = 0
+    lines_shown: _Count = 0
     status: str = ""
 
 
@@ -72,12 +83,11 @@ class LogReader:
         self._store = store
         self._bookmark_key = bookmark_key
         self._show = show
-        self._bookmark = Bookmark()
-        with contextlib.suppress(ValueError, TypeError):
-            saved = store.read(bookmark_key, MAX_LOG_CHUNK_BYTES) if bookmark_key else None
-            self._bookmark = Bookmark(**json.loads(saved or b"{}"))
-        self._saved = asdict(self._bookmark)
-        self._saved_at = 0.0
+        self._saved: dict[str, object] | None = asdict(Bookmark())
+        self._bookmark = self._load(bookmark_key) if bookmark_key else Bookmark()
+        self._saved_at = -math.inf
+        self._cannot_save = False
+        self._chunks: dict[str, Chunks] = {}
         self._progress_shown_at: dict[str, float] = {}
 
     def show_status(self, text: str, try_number: int) -> None:
@@ -85,7 +95,7 @@ class LogReader:
         if (status := f"{try_number} {text}") != self._bookmark.status:
             self._show(text)
             self._bookmark.status = status
-            self.save()
+            self._save_if_due()
 
     def forward(self, streams: Collection[Stream]) -> bool:
         """Show what is new, for a moment at most. Returns whether every stream was read to its end."""
@@ -101,20 +111,45 @@ class LogReader:
 
     def save(self) -> None:
         if self._bookmark_key and (bookmark := asdict(self._bookmark)) != self._saved:
-            self._store.write(self._bookmark_key, json.dumps(bookmark).encode())
+            self._store.write_unsynced(self._bookmark_key, json.dumps(bookmark).encode())
             self._saved, self._saved_at = bookmark, time.monotonic()
 
+    def _load(self, key: str) -> Bookmark:
+        try:
+            saved = self._store.read(key, MAX_LOG_CHUNK_BYTES)
+            bookmark = Bookmark() if saved is None else _bookmarks().validate_python(json.loads(saved))
+        except (ValueError, RecursionError, NotAFile):
+            self._show(f"{self._store.uri(key)} is damaged, so the job's log is shown from its start.")
+            self._saved = None
+            return Bookmark()
+        self._saved = asdict(bookmark)
+        return bookmark
+
     def _save_if_due(self) -> None:
-        if time.monotonic() >= self._saved_at + self._store.rewrite_seconds:
-            self.save()
+        """A full disk must not keep the log from being read."""
+        try:
+            if time.monotonic() >= self._saved_at + self._store.rewrite_seconds:
+                self.save()
+        except StoreError as error:
+            self._saved_at = time.monotonic()
+            if not self._cannot_save and not isinstance(error, StoreUnavailable):
+                self._cannot_save = True
+                self._show(f"{error} A later try may show these lines again.")
+
+    def _report(self, stream: Stream, gap: str) -> None:
+        self._bookmark.lines_shown += 1
+        self._show(f"[{stream.label}] keras-remote: {gap}")
 
     def _forward_chunk(self, stream: Stream) -> bool:
         if self._bookmark.lines_shown >= self._most_lines:
             return False
-        offset, done = self._bookmark.positions.get(stream.folder, (0, 0))
-        chunk = self._store.read(f"{stream.folder}/{log_chunk_key(offset)}", MAX_LOG_CHUNK_BYTES)
-        if not chunk:
+        if stream.folder not in self._chunks:
+            self._chunks[stream.folder] = Chunks(self._store.at(stream.folder), partial(self._report, stream))
+        wanted, done = self._bookmark.positions.get(stream.folder, (0, 0))
+        if not (found := self._chunks[stream.folder].read(wanted, stream.ended, stream.size)):
             return False
+        offset, chunk = found
+        done = done if offset == wanted else 0
         *lines, rest = chunk.decode(errors="replace").split("\n")
         if rest and (not rest.endswith("\r") or self._progress_is_due(stream)):
             lines.append(rest)
@@ -136,6 +171,11 @@ class LogReader:
             return False
         self._progress_shown_at[stream.folder] = now
         return True
+
+
+@cache
+def _bookmarks() -> pydantic.TypeAdapter[Bookmark]:
+    return pydantic.TypeAdapter(Bookmark)
 
 
 def _batches(lines: list[str]) -> Iterator[list[str]]:

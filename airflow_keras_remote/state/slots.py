@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import functools
+import logging
+import math
+import re
 from dataclasses import dataclass
+from typing import TypeVar
 
+from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.formats import decode
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS, Abort, AttemptKeys, encode
-from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.runtime.store import NotAFile, Store
 from airflow_keras_remote.spec.options import SlotPool
+from airflow_keras_remote.state import catalog
 from airflow_keras_remote.state.context import job_folder
+from airflow_keras_remote.state.history import Ledger
 from airflow_keras_remote.state.records import Launch
+
+Record = TypeVar("Record")
 
 # A claim that has led to no launch for this long belongs to a task that died.
 _CLAIM_SECONDS = 120
+# The default start_timeout and run_timeout, for an attempt whose own deadline cannot be read.
+_UNKNOWN_DEADLINE_SECONDS = 25 * 3600
+_CLOCK_SKEW_SECONDS = 3600
 _RECORD_BYTES = 1024 * 1024
+_TURN = re.compile(r"([0-9]{12})(?:/|\Z)")
+_JOB_NAME = re.compile(r"[\w-]{1,63}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -23,38 +38,116 @@ class _Claim:
     at: float
 
 
+@dataclass(frozen=True)
+class _Slot:
+    store: Store
+    turn: int = 0
+    claim: _Claim | None = None
+    is_damaged: bool = False
+
+
+class _Damaged(Exception):
+    pass
+
+
 def claim_slot(storage: Store, pool: SlotPool, job: str, serial: int, now: float) -> bool:
     """
     Take a slot for an attempt that is about to be launched, and say whether there was one.
 
     A slot is never given back: it is free once its attempt is gone. Each taking has the next number, and so one winner.
     """
-    slots = [storage.at(f"slots/{pool.name}/{number}") for number in range(pool.size)]
-    for slot, (turn, claim) in zip(slots, map(_holder, slots), strict=True):
-        is_ours = claim is not None and (claim.job, claim.serial) == (job, serial)
-        if claim and not is_ours and not _is_over(storage, claim, now):
+    slots = [_look_at(storage.at(f"slots/{pool.name}/{number}"), now) for number in range(pool.size)]
+    damaged = [slot for slot in slots if slot.is_damaged]
+    # A damaged claim does not say whose it is. As many stay taken as there are live jobs with no claim.
+    held = damaged[: _live_without_claim(storage, pool, slots, now)] if damaged else []
+    for slot in slots:
+        is_ours = slot.claim is not None and (slot.claim.job, slot.claim.serial) == (job, serial)
+        if slot in held or (slot.claim and not is_ours and not _is_over(storage, slot.claim, now)):
             continue
-        # Asked again, because a slow taker may have been given a number that had been used and tidied away.
-        if slot.create(f"{turn + 1:012d}", encode(_Claim(job, serial, now))) and _holder(slot)[0] == turn + 1:
-            slot.delete(f"{turn - 1:012d}")
-            return True
+        try:
+            taken = slot.store.create(f"{slot.turn + 1:012d}", encode(_Claim(job, serial, now)))
+            # Asked again, because a slow taker may have been given a number that had been used and tidied away.
+            if not taken or _last_turn(slot.store) != slot.turn + 1:
+                continue
+        except NotAFile as error:
+            _warn_once(f"{error} Delete it to get that slot back.")
+            continue
+        try:
+            slot.store.delete(f"{slot.turn - 1:012d}")
+        except NotAFile as error:
+            _warn_once(str(error))
+        return True
     return False
 
 
-def _holder(slot: Store) -> tuple[int, _Claim | None]:
-    while keys := slot.keys():
-        if data := slot.read(keys[-1], _RECORD_BYTES):
-            return int(keys[-1]), decode(_Claim, data, slot.uri(keys[-1]))
-    return 0, None
+def _last_turn(store: Store) -> int:
+    return max((int(found[1]) for found in map(_TURN.match, store.tree()) if found), default=0)
+
+
+def _look_at(store: Store, now: float) -> _Slot:
+    turn = 0
+    try:
+        while (listed := _last_turn(store)) != turn:
+            turn = listed
+            # It is gone where two more have taken the slot since the listing.
+            if claim := _read(store, f"{turn:012d}", _Claim):
+                if _JOB_NAME.fullmatch(claim.job) and 0 < claim.serial < 2**31 and claim.at < now + _CLOCK_SKEW_SECONDS:
+                    return _Slot(store, turn, claim)
+                raise _damaged(store, f"{turn:012d}")
+    except (_Damaged, NotAFile):
+        return _Slot(store, turn, is_damaged=True)
+    return _Slot(store, turn)
+
+
+def _live_without_claim(storage: Store, pool: SlotPool, slots: list[_Slot], now: float) -> int:
+    claimed = {slot.claim.job for slot in slots if slot.claim}
+    count = 0
+    for name in set(catalog.job_names(storage)) - claimed:
+        try:
+            history = Ledger(storage.at(job_folder(name))).load()
+        except (KerasRemoteError, NotAFile):
+            continue
+        if history.latest and (its := history.rounds[history.latest.launch.round].spec.slots) and its.name == pool.name:
+            launch = history.latest.launch
+            count += not _is_over(storage, _Claim(name, launch.serial, launch.at), now)
+    return count
 
 
 def _is_over(storage: Store, claim: _Claim, now: float) -> bool:
     job, keys = storage.at(job_folder(claim.job)), AttemptKeys(claim.serial)
-    if job.exists(keys.record("removed")):
-        return True
+    stops_at = math.inf
     # With nobody to see it gone, its hosts still stop by themselves: at an abort, or at their deadline.
-    if data := job.read(keys.record("abort"), _RECORD_BYTES):
-        return now > decode(Abort, data, job.uri(keys.record("abort"))).at + 2 * STOP_GRACE_SECONDS
-    if data := job.read(keys.record("launch"), _RECORD_BYTES):
-        return now > decode(Launch, data, job.uri(keys.record("launch"))).end_by + 2 * STOP_GRACE_SECONDS
-    return now > claim.at + _CLAIM_SECONDS
+    try:
+        if job.exists(keys.record("removed")):
+            return True
+        if abort := _read(job, keys.record("abort"), Abort):
+            stops_at = abort.at if abort.at < now + _CLOCK_SKEW_SECONDS else math.inf
+    except (_Damaged, NotAFile):
+        pass
+    try:
+        if stops_at == math.inf:
+            if not (launch := _read(job, keys.record("launch"), Launch)):
+                return now > claim.at + _CLAIM_SECONDS
+            stops_at = launch.end_by
+    except _Damaged:
+        stops_at = claim.at + _UNKNOWN_DEADLINE_SECONDS
+    return not now <= stops_at + 2 * STOP_GRACE_SECONDS
+
+
+def _read(store: Store, key: str, kind: type[Record]) -> Record | None:
+    try:
+        data = store.read(key, _RECORD_BYTES)
+        return None if data is None else decode(kind, data, store.uri(key))
+    except (KerasRemoteError, NotAFile, RecursionError):
+        raise _damaged(store, key) from None
+
+
+def _damaged(store: Store, key: str) -> _Damaged:
+    _warn_once(f"{store.uri(key)} is damaged, so max_active_jobs goes by the jobs' other records.")
+    return _Damaged()
+
+
+@functools.lru_cache
+def _warn_once(text: str) -> None:
+    """A task that waits for a slot meets the same file every few seconds."""
+    logging.getLogger(__name__).warning(text)

@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
-from airflow_keras_remote.metrics.history import Overview
+from airflow_keras_remote.metrics.history import Entry, Overview
 
 _RUN_PATH = (
     "/dags/{dag_id}/runs/{run_id}/tasks/{task_id}"
@@ -37,3 +37,12 @@ def html(airflow_url: str, embedded: Mapping[str, Any] | None = None) -> str:
 
 def row(conn_id: str, overview: Overview) -> dict[str, Any]:
     return {"path": f"series/{conn_id}/{overview.series.id}", "id": overview.series.id, **asdict(overview)}
+
+
+def listing(rows: list[dict[str, Any]], unreadable: list[str], damaged: list[str]) -> dict[str, Any]:
+    """:param unreadable: Connections whose store cannot be read at all."""
+    return {"series": rows, "unreadable": unreadable, **({"damaged": damaged} if damaged else {})}
+
+
+def runs(entries: list[Entry], damaged: list[str]) -> list[dict[str, Any]]:
+    return [*({"damaged": path} for path in damaged), *map(asdict, entries)]

@@ -23,8 +23,9 @@ STATUS_NAMES = {
 
 
 class ApiError(Exception):
-    def __init__(self, code, message, status=None, headers=None):
+    def __init__(self, code, message, status=None, headers=None, reason=None):
         super().__init__(message)
+        self.reason = reason
         self.headers = headers or {}
         self.code = code
         self.message = message
@@ -89,7 +90,10 @@ class Service:
         raise ApiError(404, f"The requested URL {request.path} was not found on this server.")
 
     def error_response(self, request, error):
-        return Response({"error": {"code": error.code, "message": error.message, "status": error.status}}, error.code)
+        body = {"code": error.code, "message": error.message, "status": error.status}
+        if error.reason:
+            body["errors"] = [{"message": error.message, "domain": "usageLimits", "reason": error.reason}]
+        return Response({"error": body}, error.code)
 
     def require(self, request, permission, resource, project=None):
         """Check a permission. Nobody has any in another project."""

@@ -1,5 +1,7 @@
 """BigQuery's streaming inserts, in one dataset. Unlike the real one, it forgets an insertId only when told to."""
 
+import time
+
 from tests.google_cloud.api import ApiError, Service
 
 _TYPES = {"STRING": str, "TIMESTAMP": str, "FLOAT": (int, float), "INTEGER": int}
@@ -13,6 +15,7 @@ class BigQuery(Service):
     def __init__(self, google):
         super().__init__(google)
         self.schemas, self.rows, self.insert_ids = {}, {}, set()
+        self._made_at = {}
 
     def create_table(self, request, project, dataset):
         self.require(request, "bigquery.tables.create", dataset, project)
@@ -22,11 +25,13 @@ class BigQuery(Service):
         if (name := table["tableReference"]["tableId"]) in self.schemas:
             raise ApiError(409, f"Already Exists: Table {project}:{dataset}.{name}")
         self.schemas[name], self.rows[name] = {each["name"]: each["type"] for each in table["schema"]["fields"]}, []
+        self._made_at[name] = time.monotonic()
         return table
 
     def insert(self, request, project, dataset, table):
         self.require(request, "bigquery.tables.updateData", table, project)
-        if dataset != self.dataset or table not in self.schemas:
+        too_new = table in self._made_at and time.monotonic() < self._made_at[table] + self.google.new_table_seconds
+        if dataset != self.dataset or table not in self.schemas or too_new:
             raise ApiError(404, f"Not found: Table {project}:{dataset}.{table}")
         rows, schema = request.json()["rows"], self.schemas[table]
         for index, row in enumerate(rows):

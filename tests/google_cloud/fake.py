@@ -38,6 +38,8 @@ class FakeGoogle:
         self.token_lifetime = 3600
         self.page_size = 7
         self.hold_builds = False
+        self.storage_is_away = False
+        self.new_table_seconds = 1
         self.gke = {}
 
         self.requests = []
@@ -105,6 +107,7 @@ class FakeGoogle:
     def reset(self):
         """Forget faults, denials, builds, tags and all that was recorded. Objects, secrets and settings stay."""
         self.faults.clear()
+        self.storage_is_away = False
         self.allow_all()
         if self.cluster:
             self._cloud_build.clear()

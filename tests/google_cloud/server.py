@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from tests.google_cloud.api import ApiError, Request, Response
 
 HANG_SECONDS = 60
-NAMED_FAULTS = (None, "lose_reply", "cut", "corrupt", "hang")
+NAMED_FAULTS = (None, "lose_reply", "cut", "corrupt", "hang", "rate_limit")
 
 
 class Faults:
@@ -146,6 +146,10 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if isinstance(fault, int):
                 raise ApiError(fault, f"{HTTPStatus(fault).phrase} (injected)")
+            if fault == "rate_limit":
+                raise ApiError(403, "Exceeded rate limits: too many operations (injected)", reason="rateLimitExceeded")
+            if service is self.google.storage and self.google.storage_is_away:
+                raise ApiError(503, "We encountered an internal error. Please try again.")
             if service.needs_token and not request.account:
                 raise ApiError(401, "Request had invalid authentication credentials. Expected OAuth 2 access token.")
             return service.handle(request)

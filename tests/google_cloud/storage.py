@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import hashlib
 import json
+import math
 import re
 import threading
 import time
@@ -15,6 +16,7 @@ import google_crc32c
 from tests.google_cloud.api import BLOCK, ApiError, Response, Service, read_blocks, timestamp
 
 CHUNK_QUANTUM = 256 * 1024
+SECONDS_BETWEEN_WRITES = 1
 OBJECT = "/storage/v1/b/([^/]+)/o/([^/]+)"
 UPLOAD = "/upload/storage/v1/b/([^/]+)/o"
 REASONS = {
@@ -54,6 +56,7 @@ class Storage(Service):
         self._folder.mkdir(exist_ok=True)
         self._objects = {}
         self._uploads = {}
+        self._written_at = {}
         self._generation = 0
         self._lock = threading.RLock()
 
@@ -188,8 +191,13 @@ class Storage(Service):
                 self._append(request, upload, first, last + 1, total, length)
             if upload.result is None and upload.size == total:
                 try:
-                    upload.result = self._commit(upload.file, upload.metadata, upload.query, request)
-                except ApiError:
+                    with self._lock:
+                        # The session outlives a 429.
+                        self._require_pause(upload.metadata["name"])
+                        upload.result = self._commit(upload.file, upload.metadata, upload.query, request)
+                except ApiError as error:
+                    if error.code == 429:
+                        raise
                     del self._uploads[request.query["upload_id"]]
                     raise
             received = {"Range": f"bytes=0-{upload.size - 1}"} if upload.size else {}
@@ -230,6 +238,8 @@ class Storage(Service):
                 _check_generation(old, query)
                 if old and request:
                     self._require(request, self.google.bucket, "storage.objects.delete")
+                if request:
+                    self._count_write(name)
                 self._generation = max(self._generation + 1, time.time_ns() // 1000)
                 resource = {
                     **metadata,
@@ -250,6 +260,18 @@ class Storage(Service):
                 return resource
         finally:
             file.unlink(missing_ok=True)
+
+    def _require_pause(self, name):
+        if time.monotonic() < self._written_at.get(name, -math.inf) + SECONDS_BETWEEN_WRITES:
+            raise ApiError(
+                429,
+                f"The object {self.google.bucket}/{name} exceeded the rate limit for object mutation operations "
+                "(create, update, and delete). Please reduce your request rate.",
+            )
+
+    def _count_write(self, name):
+        self._require_pause(name)
+        self._written_at[name] = time.monotonic()
 
     def _file(self, resource):
         return self._folder / resource["generation"]

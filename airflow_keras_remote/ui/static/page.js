@@ -26,6 +26,7 @@ const badge = (status, text = status) => element("span", { className: `status ${
 const tag = (text) => element("span", { className: "tag" }, text);
 const checkOf = (run, metric) => run.checks.find((check) => check.metric === metric);
 const row = (...cells) => element("tr", {}, cells.map((cell) => element("td", {}, cell)));
+const leftOut = (path) => element("p", { className: "failed" }, `The file ${path} cannot be read, and is left out.`);
 
 function table(headings, rows) {
   const head = element("tr", {}, headings.map((heading) => element("th", {}, heading)));
@@ -74,7 +75,7 @@ function runLink(run) {
   return link;
 }
 
-function showOverview({ series, unreadable }) {
+function showOverview({ series, unreadable, damaged = [] }) {
   const sorted = series.toSorted((a, b) => ORDER.indexOf(a.latest.status) - ORDER.indexOf(b.latest.status));
   const rows = sorted.map(({ path, series, latest, metric, trend }) =>
     row(
@@ -97,6 +98,7 @@ function showOverview({ series, unreadable }) {
   main.replaceChildren(
     element("header", {}, element("h1", {}, "Benchmarks"), counts.map(([status, count]) => count && badge(status, `${count} ${status}`)), filter),
     ...unreadable.map((name) => element("p", { className: "failed" }, `The store of ${name} cannot be read. Run: airflow-keras-remote doctor --conn-id ${name}`)),
+    ...damaged.map(leftOut),
     rows.length
       ? table(["Status", "Series", "Metric", "Latest", "From baseline", "Trend", "Owner", "Last run"], rows)
       : element("p", { className: "faint" }, "No benchmark has run yet. Add a Benchmark(...) to a DAG, and its runs appear here."),
@@ -149,11 +151,12 @@ function drawChart(section, runs, metric, select) {
   new ResizeObserver(() => chart.setSize({ width: section.clientWidth, height: options.height })).observe(section);
 }
 
-function showSeries({ id, series }, entries) {
+function showSeries({ id, series }, reply) {
+  const entries = reply.filter((each) => !each.damaged);
   const runs = entries.filter((entry) => entry.status !== "accepted");
   const gated = runs.flatMap((run) => run.checks.map((check) => check.metric)).reverse();
   const all = new Set(runs.flatMap((run) => Object.keys(run.metrics)));
-  const metrics = [...new Set([...runs.at(-1).checks.map((check) => check.metric), ...gated, ...[...all].sort()])].filter((name) => all.has(name));
+  const metrics = [...new Set([...(runs.at(-1)?.checks ?? []).map((check) => check.metric), ...gated, ...[...all].sort()])].filter((name) => all.has(name));
   const panel = element("div", { className: "run" });
   const select = (run) => {
     if (!run) return;
@@ -173,6 +176,7 @@ function showSeries({ id, series }, entries) {
   );
   main.replaceChildren(
     element("header", {}, element("a", { href: "#" }, "\u2190 Benchmarks"), element("h1", {}, series.benchmark, ...tags(series))),
+    ...reply.filter((each) => each.damaged).map((each) => leftOut(each.damaged)),
     panel,
     element("div", { className: "charts" }, sections),
     table(["Status", "Time", "Run", metrics[0] ?? "", "From baseline", "Changes"], rows),
