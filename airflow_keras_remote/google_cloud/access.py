@@ -90,4 +90,4 @@ def _may_pass(error: BaseException) -> bool:
 def reason(error: BaseException | None) -> str:
     """Google's own words, without the method and URL that its clients put first."""
     text = str(getattr(error, "message", error))
-    return (text.partition(": ")[2] if "://" in text.partition(": ")[0] else text).strip().rstrip(".")
+    return re.sub(r"^(?:\d+ )?[A-Z]+ \S+://\S+: ", "", text).strip().rstrip(".")

@@ -1,12 +1,14 @@
 """One contract for both stores, and then what only a network can do to one."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_keras_remote.runtime.gcs_store import PIECE_BYTES
-from airflow_keras_remote.runtime.store import StoreError
+from airflow_keras_remote.runtime.gcs_transfers import PIECE_BYTES
+from airflow_keras_remote.runtime.inputs import fetch
+from airflow_keras_remote.runtime.store import StoreError, StoreUnavailable
 from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.runtime.workload_identity import WorkloadIdentity
 from tests.google_cloud import FakeGoogle
@@ -118,3 +120,55 @@ def test_a_missing_bucket_or_permission_is_not_taken_for_an_absent_key(server, b
     server.deny("storage.objects.get")
     with pytest.raises(StoreError, match=r"storage\.objects\.get.*roles/storage\.objectUser"):
         bucket.read("key", 1)
+
+
+def test_an_empty_folder_is_kept_fetched_and_deleted(store, tmp_path):
+    outputs = store.at("jobs/kr-a-0123456789ab/outputs")
+    outputs.write("set/file", b"1")
+    for name in ("rejects", "set/none"):
+        outputs.at(name).keep_folder()
+
+    def fetched(name):
+        copy = fetch(outputs.uri(name), tmp_path, lambda uri: open_store(uri, WorkloadIdentity().token))
+        return copy.name, [(path.name, path.is_dir()) for path in sorted(copy.iterdir())]
+
+    assert outputs.keys() == ["set/file"]
+    assert (fetched("rejects"), fetched("set")) == (("rejects", []), ("set", [("file", False), ("none", True)]))
+    outputs.delete_all()
+    with pytest.raises(StoreError, match="There is nothing at"):
+        fetched("rejects")
+
+
+def test_a_second_write_within_a_second_is_refused_and_waited_out(server, bucket):
+    hasty = open_store(bucket.uri(), WorkloadIdentity().token, timeout=0)
+    with pytest.raises(StoreUnavailable, match=r"429 .* exceeded the rate limit for object mutation"):
+        list(map(hasty.write, ["key"] * 5, [b"1"] * 5))
+    bucket.write("key", b"2")
+    assert bucket.read("key", 1) == b"2"
+
+
+def test_storage_that_is_away_is_unavailable_until_it_is_back(server, bucket):
+    hasty = open_store(bucket.uri(), WorkloadIdentity().token, timeout=0)
+    server.storage_is_away = True
+    with pytest.raises(StoreUnavailable, match="503"):
+        hasty.exists("key")
+    server.storage_is_away = False
+    assert not hasty.exists("key")
+
+
+def test_an_upload_whose_every_piece_fails_gives_up_though_the_server_answers(server, bucket, tmp_path):
+    (tmp_path / "up").write_bytes(LARGE[: PIECE_BYTES + 1])
+    server.fail("storage", "PUT", "/upload/", *[503, None] * 20)
+    with pytest.raises(StoreUnavailable, match=r"Cannot write gs://.*/file: 503"):
+        open_store(bucket.uri(), WorkloadIdentity().token, timeout=0.5).upload("file", tmp_path / "up")
+
+
+def test_a_pod_asks_the_metadata_server_again_and_meanwhile_uses_a_token_that_still_holds(server, bucket, monkeypatch):
+    server.fail("metadata", "GET", "token", 408, "cut")
+    assert bucket.create("key", b"")
+    token = (identity := WorkloadIdentity()).token(False)
+    server.fail("metadata", "GET", "token", 503, 503)
+    monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + server.token_lifetime - 45)
+    assert identity.token(False) == token
+    with pytest.raises(StoreUnavailable, match="gave no token"):
+        identity.token(True)
