@@ -41,7 +41,9 @@ def _checksums(payload: Store) -> dict[str, int]:
         except StoreUnavailable:
             raise
         except (StoreError, zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
-            logging.getLogger(__name__).warning("%s is missing or damaged, so the run is recorded with no code.", payload.uri(CODE))
+            logging.getLogger(__name__).warning(
+                "%s is missing or damaged, so the run is recorded with no code.", payload.uri(CODE)
+            )
             return {}
 
 

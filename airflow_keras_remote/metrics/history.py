@@ -34,6 +34,7 @@ Item = TypeVar("Item")
 Record = TypeVar("Record")
 Status = Literal["passed", "regressed", "failed", "missed", "accepted"]
 
+_LOG = logging.getLogger(__name__)
 _PAGE = 50
 _TREND = 30
 _NAME = re.compile(r"[\w-]{1,100}", re.ASCII)
@@ -210,7 +211,7 @@ class SeriesLog:
 class MetricHistory:
     """:param warn: Is told of each damaged file."""
 
-    def __init__(self, storage: Store, warn: Callable[[str], None] = logging.getLogger(__name__).warning) -> None:
+    def __init__(self, storage: Store, warn: Callable[[str], None] = _LOG.warning) -> None:
         self.store = storage.at("history")
         self._files = HistoryFiles(self.store, warn)
 

@@ -140,7 +140,10 @@ class FileStore(Store):
 
     def _list(self, entries: Callable[[int], Iterator[tuple[str, bool]]]) -> list[tuple[str, bool]]:
         def attempt() -> list[tuple[str, bool]]:
-            with contextlib.suppress(FileNotFoundError), descriptors.closing(self._mount.open(self._folder, False)) as top:
+            with (
+                contextlib.suppress(FileNotFoundError),
+                descriptors.closing(self._mount.open(self._folder, False)) as top,
+            ):
                 return sorted(each for each in entries(top) if not each[0].rpartition("/")[2].startswith(_PARTIAL))
             return []
 

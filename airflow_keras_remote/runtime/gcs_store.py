@@ -42,7 +42,9 @@ class GcsStore(Store):
     def read(self, key: str, limit: int) -> bytes | None:
         def attempt() -> bytes | None:
             first_bytes = {"Range": f"bytes=0-{limit - 1}"}
-            with self._client.open("GET", self._url(self._name(key), alt="media"), first_bytes, also=(404, 416)) as response:
+            with self._client.open(
+                "GET", self._url(self._name(key), alt="media"), first_bytes, also=(404, 416)
+            ) as response:
                 if response.status >= 300:
                     # An empty object has no first byte.
                     return None if response.status == 404 else b""

@@ -22,7 +22,9 @@ def google(tmp_path, monkeypatch):
         for name, value in {**fake.env, **fake.pod_env}.items():
             monkeypatch.setenv(name, value)
         # google-auth reads the variable once, as it is imported.
-        monkeypatch.setattr("google.auth.compute_engine._metadata._GCE_METADATA_HOST", fake.pod_env["GCE_METADATA_HOST"])
+        monkeypatch.setattr(
+            "google.auth.compute_engine._metadata._GCE_METADATA_HOST", fake.pod_env["GCE_METADATA_HOST"]
+        )
         monkeypatch.setattr(time, "sleep", lambda seconds, real=time.sleep: real(min(seconds, 0.1)))
         yield fake
 

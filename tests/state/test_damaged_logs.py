@@ -91,7 +91,9 @@ def test_a_store_that_takes_nothing_costs_counted_lines_and_does_not_hang_the_jo
     writer.close(60)
     lines = [line.strip() for line in shown(tmp_path, size=writer.size)]
     (gap,) = (index for index, line in enumerate(lines) if not line.isdigit())
-    missing = int(re.match(r"keras-remote: ([\d,]+) lines are missing here. Cannot write", lines[gap])[1].replace(",", ""))
+    missing = int(
+        re.match(r"keras-remote: ([\d,]+) lines are missing here. Cannot write", lines[gap])[1].replace(",", "")
+    )
     assert lines[:gap] + lines[gap + 1 :] == list(map(str, [*range(gap), *range(gap + missing, 2000)]))
 
 

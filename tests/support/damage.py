@@ -6,7 +6,9 @@ import json
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-quick = settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+quick = settings(
+    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 
 _ODD = [-1, 0, 2**64, 10**400, 1e308, float("nan"), float("inf"), "nan", "", "..", "/x", "\0", "\ud800", "x" * 300]
 _VALUES = st.recursive(
