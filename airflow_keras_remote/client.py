@@ -33,7 +33,8 @@ from airflow_keras_remote.spec.validation import options_of, refuse_unknown_name
 from airflow_keras_remote.spec.values import LogHosts, check_log_hosts
 from airflow_keras_remote.state import catalog
 from airflow_keras_remote.state.context import job_folder
-from airflow_keras_remote.state.history import History, Ledger
+from airflow_keras_remote.state.history import History
+from airflow_keras_remote.state.ledger import Ledger
 from airflow_keras_remote.state.records import Owner
 from airflow_keras_remote.submission.grants import grants_in, unconfirmed
 from airflow_keras_remote.submission.request import Request

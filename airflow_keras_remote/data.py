@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.packaging.data import within
-from airflow_keras_remote.spec.source import Source
+from airflow_keras_remote.spec.source import Source, named_by_a_job
 
 
 class Data(Source):
@@ -42,7 +42,8 @@ class Data(Source):
         uri = context["task"].render_template(self.uri, context)
         if not isinstance(uri, str) or not uri.strip():
             raise InvalidJobError(f"Data needs one path, and {self.uri} gave {uri!r:.100}. Is that task mapped?")
-        return Source(uri)
+        from_a_job = any(key == "return_value" and _runs_a_job(task) for task, key in self.iter_references())
+        return named_by_a_job(uri) if from_a_job else Source(uri)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ class Artifact(Data):
 
     def resolve(self, context: Any, **_: Any) -> Source:
         return Source(within(super().resolve(context).uri, self.name.rstrip("/")))
+
+
+def _runs_a_job(task: Any) -> bool:
+    return bool(getattr(getattr(task, "operator_class", None), "returns_a_jobs_result", False))
 
 
 @functools.cache

@@ -38,6 +38,10 @@ class ConfigurationError(KerasRemoteError):
     """The connection, the store or the cluster's permissions are wrong."""
 
 
+class DamagedRecordError(ConfigurationError):
+    """Something on the store cannot be read, or is not what was written."""
+
+
 class UnavailableError(KerasRemoteError):
     """A service did not answer, but may later."""
 

@@ -37,6 +37,20 @@ _FIELDS: dict[str, tuple[str, str, str | list[str]]] = {
 }
 
 
+_SETTINGS = {
+    name: {"description": description, "version_added": None, "type": kind, "example": None, "default": default}
+    for name, kind, default, description in (
+        (
+            "sweep_interval",
+            "float",
+            "60",
+            "Seconds between the scheduler's looks for abandoned jobs. 0 turns them off.",
+        ),
+        ("connections", "string", "", "Connections in a secrets backend, which cannot be listed, with commas between."),
+    )
+}
+
+
 def _field(label: str, description: str, kind: str | list[str]) -> dict[str, Any]:
     schema = {"type": [kind, "null"]} if isinstance(kind, str) else {"type": ["string", "null"], "enum": kind}
     return {"label": label, "description": description, "schema": schema}
@@ -53,6 +67,7 @@ def get_provider_info() -> dict[str, Any]:
             f"{_PACKAGE}.operators.links.{name}Link" for name in ("Build", "Image", "Workload", "Logging", "Outputs")
         ],
         "task-decorators": [{"name": "keras_remote", "class-name": f"{_PACKAGE}.decorators.keras_remote_task"}],
+        "config": {"keras_remote": {"description": "Settings of airflow-keras-remote.", "options": _SETTINGS}},
         "connection-types": [
             {
                 "connection-type": "keras_remote",

@@ -7,6 +7,8 @@ Ruff refuses these imports anywhere else.
 from __future__ import annotations
 
 import os
+import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +46,22 @@ def outputs_in(value: Any) -> Iterator[Any]:
     return iter(XComArg.iter_xcom_references(value))
 
 
+def is_expanded_over(task: Any) -> bool:
+    """Whether a task or a group is mapped over this task's own result. 2.11 and 3.3."""
+    return next(iter(task.iter_mapped_dependants()), None) is not None
+
+
+def is_under_test() -> bool:
+    """Whether ``dag.test()`` or ``airflow tasks test`` runs this, with no scheduler to retry it. 2.11 and 3.3."""
+    callers = ((frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None))
+    return any(module.startswith("airflow.") and name in ("test", "task_test") for module, name in callers)
+
+
+def is_the_scheduler() -> bool:
+    """A listener hears that a component starts before that has been told its type. 2.11 and 3.3."""
+    return sys.argv[1:2] == ["scheduler"]
+
+
 def bundle_folder(ti: Any) -> Path:
     """3.3 tells a task its bundle. 2.11 has one folder for all."""
     bundle = getattr(ti, "bundle_instance", None)
@@ -74,8 +92,15 @@ def run_state_from_the_database(dag_id: str, run_id: str) -> str | None:
     return next(iter(_select(DagRun, "state", dag_id=dag_id, run_id=run_id)), None)
 
 
+def run_has_existed(dag_id: str, run_id: str) -> bool:
+    """The audit log keeps a run's lines after the run, or its DAG, has been deleted. 2.11 and 3.3."""
+    from airflow.models import Log
+
+    return bool(_select(Log, "id", dag_id=dag_id, run_id=run_id))
+
+
 def stored_connection_ids(conn_type: str) -> list[str]:
-    """In the API server. 3.3."""
+    """In the API server and beside the scheduler. 2.11 and 3.3."""
     from airflow.models.connection import Connection
 
     return _select(Connection, "conn_id", conn_type=conn_type)

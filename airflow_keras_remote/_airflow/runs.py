@@ -32,7 +32,7 @@ class RunsFromATask:
 class RunsFromTheDatabase:
     def has_ended(self, owner: Owner) -> bool | None:
         state = internals.run_state_from_the_database(owner.dag_id, owner.run_id)
-        return state in _FINISHED if state else None
+        return state in _FINISHED if state else internals.run_has_existed(owner.dag_id, owner.run_id) or None
 
     def state(self, owner: Owner, task_id: str) -> str | None:
         return internals.state_from_the_database(owner.dag_id, owner.run_id, task_id, owner.map_index)

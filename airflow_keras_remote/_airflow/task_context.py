@@ -13,6 +13,7 @@ from airflow_keras_remote.images.project import Origin
 from airflow_keras_remote.state.records import Owner, Submitter, TaskTry
 
 _FIRST_POKE_BEGINS_SECONDS = 10
+_DIGEST_KEY = "keras_remote_round"
 
 
 def owner(context: Context) -> Owner:
@@ -51,6 +52,19 @@ def run_time(context: Context) -> float:
     """A time that belongs to the DAG run, and that no retry or Clear changes."""
     run: Any = context["dag_run"]
     return float((getattr(run, "run_after", None) or run.data_interval_end).timestamp())
+
+
+def submitted_digest(context: Context) -> str | None:
+    """Airflow wipes a task's XComs before each try. From 3.3 it has a store that it does not wipe."""
+    store: Any = context.get("task_state_store")
+    return str(store.get(_DIGEST_KEY) or "") if store else None
+
+
+def keep_digest(context: Context, digest: str) -> None:
+    store: Any = context.get("task_state_store")
+    # With no try to come, nothing would read it.
+    if store and not is_last_try(context):
+        store.set(_DIGEST_KEY, digest)
 
 
 def origin(context: Context) -> Origin:

@@ -113,6 +113,7 @@ class Workload:
             must_stay=self.spec.workload == "lws",
             command=self.spec.command,
             script=self.spec.script,
+            workload=self.name,
             python=self.spec.python,
             payload=self.round.payload,
             code_uri=self.round.code_uri,

@@ -98,10 +98,13 @@ Step = Action | Wait | Ending
 def adopts_current_round(history: History, submitter: Submitter) -> bool:
     """True for an automatic retry. A Clear, a cancel or a re-created run gets a new round."""
     current = history.current_round
-    if current is None or current.number in history.cancelled_rounds:
+    if current is None or current.number in history.cancelled_rounds or history.beyond_repair:
         return False
     before = current.opener
-    cleared = submitter.is_first_try or submitter.by.max_tries != before.by.max_tries
+    # A retry looks like a first try too, once retries has been lowered. It has a job to find, and no Clear is counted.
+    left_running = history.latest is not None and history.latest.outcome is None
+    only_looks_first = left_running and submitter.run_clears == before.run_clears
+    cleared = submitter.by.max_tries != before.by.max_tries or (submitter.is_first_try and not only_looks_first)
     # Clearing a finished run restarts its clock too, but counts as it does so.
     other_run = submitter.run_started != before.run_started and submitter.run_clears <= before.run_clears
     return not cleared and not other_run and submitter.by.try_number > before.by.try_number
@@ -151,6 +154,10 @@ def final_outcome(history: History, attempt: Attempt, seen: Observation, now: fl
     return _with_evidence(earned, attempt, seen)
 
 
+def unproved(attempt: Attempt, now: float) -> Outcome:
+    return Outcome("lost", now, f"{attempt.unreadable_exit} is damaged, so how that host ended is not known.")
+
+
 def skipped_if_asked(outcome: Outcome, spec: JobSpec) -> Outcome:
     if outcome.kind != "failed" or outcome.exit_code not in spec.skip_on_exit_code:
         return outcome
@@ -176,7 +183,7 @@ def may_be_working(pod: Pod, now: float) -> bool:
 
 
 def _while_live(attempt: Attempt, spec: JobSpec, seen: Observation, caller: Caller, now: float) -> Step:
-    if caller.by not in attempt.followed:
+    if not attempt.is_followed_by(caller.by):
         return Note(attempt, "followed")
     # Created and gone is lost, not a reason to create it again. A host's record proves that it was created.
     if not attempt.created and (seen.exists or not attempt.started):
@@ -190,6 +197,8 @@ def _while_live(attempt: Attempt, spec: JobSpec, seen: Observation, caller: Call
     if spec.manifest and not attempt.running and started >= pods_to_start(spec.manifest):
         return Note(attempt, "running")
     outcome = judge(attempt, spec, seen, now)
+    if attempt.unreadable_exit and (outcome is None or outcome.kind == "lost"):
+        outcome = unproved(attempt, now)
     if outcome is None and caller.deadline is not None and now > caller.deadline:
         outcome = Outcome("timed_out", now, "The task reached its execution_timeout.")
     if outcome:
@@ -208,7 +217,7 @@ def _once_ended(history: History, attempt: Attempt, outcome: Outcome, caller: Ca
     if raised_on and max(raised_on) < caller.by.try_number:
         return Start(f"Attempt {attempt.launch.attempt} did not succeed, and this is a later try.")
     if not raised_on:
-        if outcome.kind == "cancelled" and caller.by not in attempt.followed and not attempt.cancelled_by_hand:
+        if outcome.kind == "cancelled" and not attempt.is_followed_by(caller.by) and not attempt.cancelled_by_hand:
             return Start(f"Attempt {attempt.launch.attempt} was cancelled before this try began.")
         if (caller.deadline is None or now < caller.deadline) and (reason := reason_to_restart(history, attempt, now)):
             return Start(reason)

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from airflow_keras_remote.errors import JobCancelledError
+from airflow_keras_remote.errors import DamagedRecordError, JobCancelledError
 from airflow_keras_remote.lifecycle.backend import JobServices
 from airflow_keras_remote.lifecycle.decide import Caller, Done, Ending, Fail, Superseded, Wait
 from airflow_keras_remote.lifecycle.job import Job
-from airflow_keras_remote.lifecycle.outages import Outages
+from airflow_keras_remote.lifecycle.outages import Outages, retry_outages
 from airflow_keras_remote.lifecycle.summary import job_error, summarize
 from airflow_keras_remote.runtime.store import StoreError
 from airflow_keras_remote.spec.values import LogHosts
@@ -61,10 +61,20 @@ class Follower:
     def poll(self) -> float:
         """Do what can be done now, and return how long to pause. ``ending`` is set once the wait is over."""
         with self._polling:
-            return self._outages.retry_poll(self._poll)
+            try:
+                return self._outages.retry_poll(self._poll)
+            except DamagedRecordError:
+                # Nobody can follow it any more, so it would run on unseen.
+                if self.caller.role != "watch":
+                    self.job.stop_without_records()
+                raise
 
-    def finish(self) -> Any:
-        """Return the job's result, where the caller waited for one, or raise its failure."""
+    def finish(self, for_jobs_only: bool = False) -> Any:
+        """
+        Return the job's result, where the caller waited for one, or raise its failure.
+
+        :param for_jobs_only: Only other jobs will get it, and they open a reference as the very value.
+        """
         assert self.ending, "poll until there is an ending"
         if isinstance(self.ending, Superseded):
             raise JobCancelledError("The job was submitted again, so this round is over. Clear this task to follow it.")
@@ -74,9 +84,11 @@ class Follower:
             self._log(self.summary)
         if isinstance(self.ending, Fail):
             if self.caller.role != "watch":
-                self.job.note_raised(attempt, self.caller.by)
+                retry_outages(lambda: self.job.note_raised(attempt, self.caller.by), self._log)
             raise job_error(workload, attempt, self.ending.outcome)
-        return self.job.result(attempt) if self.caller.goal == "finished" and not self.skipped else None
+        if self.caller.goal != "finished" or self.skipped:
+            return None
+        return retry_outages(lambda: self.job.result(attempt, for_jobs_only), self._log)
 
     def stop_job(self, kind: OutcomeKind, cause: str) -> None:
         with self._polling:
@@ -145,7 +157,8 @@ class Follower:
             self._log_reader().show_status(f"{self._name}: {text}", self.caller.by.try_number)
 
     def _log_after_output(self, text: str) -> None:
-        self._forward_logs()
+        if self.job.context.round in self.job.history.rounds:
+            self._forward_logs()
         self._log(text)
 
     def _log_reader(self) -> LogReader:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
-from airflow_keras_remote.errors import ConfigurationError, JobLostError, UnavailableError
-from airflow_keras_remote.lifecycle.backend import Backend, JobServices, Observation, Workload, WorkloadRefused
+from airflow_keras_remote.errors import ConfigurationError, UnavailableError
+from airflow_keras_remote.lifecycle.backend import Backend, JobServices, Observation, Pod, Workload, WorkloadRefused
 from airflow_keras_remote.lifecycle.decide import (
+    STOP_TIMEOUT_SECONDS,
     Action,
     Caller,
     Conclude,
@@ -27,14 +27,16 @@ from airflow_keras_remote.lifecycle.decide import (
     next_removal,
 )
 from airflow_keras_remote.lifecycle.summary import describe_launch, headline
+from airflow_keras_remote.lifecycle.trust import check_records, refuse_unknown_options, stop_by_name
 from airflow_keras_remote.lifecycle.verdict import earned_success
 from airflow_keras_remote.lifecycle.watch import watch
 from airflow_keras_remote.runtime.protocol import Abort, Moment
-from airflow_keras_remote.runtime.values import MAX_INLINE_BYTES
 from airflow_keras_remote.spec.options import SlotPool
 from airflow_keras_remote.state.context import JobContext, job_folder, workload_name
-from airflow_keras_remote.state.history import Attempt, History, Ledger
-from airflow_keras_remote.state.records import BY_HAND, Launch, Outcome, OutcomeKind, TaskTry
+from airflow_keras_remote.state.history import Attempt, History
+from airflow_keras_remote.state.ledger import Ledger
+from airflow_keras_remote.state.records import BY_HAND, Following, Launch, Outcome, OutcomeKind, TaskTry
+from airflow_keras_remote.state.results import read_result
 from airflow_keras_remote.state.slots import claim_slot
 
 _BUSY_POLL_SECONDS = 1.0
@@ -63,6 +65,7 @@ class Job:
         self._seen_for = (0, 0.0)
         self._created: Attempt | None = None
         self._slot_refused_at = -math.inf
+        self._damage_named: set[str] = set()
 
     def advance(self, caller: Caller) -> Wait | Ending:
         """Take steps until there is nothing to do but wait, or the caller is finished."""
@@ -92,28 +95,19 @@ class Job:
 
     def load(self) -> History:
         self.history = self._ledger.load()
-        if self.context.round not in self.history.rounds:
-            raise ConfigurationError(
-                f"There is no record of this job at {self.store.uri()}. Every worker and the triggerer must see the "
-                "same storage. If its files were deleted, clear the task that submitted it."
-            )
-        if self.context.digest not in ("", self.history.digests[self.context.round]):
-            raise ConfigurationError(
-                f"The record of round {self.context.round} at {self.store.uri()} is damaged: it is not what was "
-                "submitted. The job may have changed it. Nothing is launched from it, so submit the job again."
-            )
+        for uri in self.history.damaged.keys() - self._damage_named:
+            self._damage_named.add(uri)
+            self._log(f"Warning: {uri} is damaged.")
+        check_records(self.history, self.context, self.store.uri())
         return self.history
 
-    def result(self, attempt: Attempt) -> Any:
+    def result(self, attempt: Attempt, for_jobs_only: bool = False) -> Any:
         if self.history.rounds[self.context.round].spec.work != "function":
             return None
-        try:
-            return json.loads(self.store.read(attempt.keys.result, 2 * MAX_INLINE_BYTES) or b"")["value"]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise JobLostError(
-                f"The job succeeded, but its result at {self.store.uri(attempt.keys.result)} is missing or damaged. "
-                "Clear the task to run it again."
-            ) from None
+        return read_result(self.store, attempt.launch, self._log, for_jobs_only)
+
+    def stop_without_records(self) -> None:
+        stop_by_name(self.context.name, self.context.place, self._services, self._clock())
 
     def note_raised(self, attempt: Attempt, by: TaskTry) -> None:
         """Note that a try has reported this attempt's failure, which lets a later try launch the next."""
@@ -176,8 +170,11 @@ class Job:
         return Workload(self.context.name, self.history.rounds[attempt.launch.round], attempt.launch, self.store)
 
     def _backend(self, round_number: int) -> Backend:
-        is_ours = round_number == self.context.round
-        return self._services.backend(self.context.place if is_ours else self.history.rounds[round_number].place)
+        """An earlier round's record is not vouched for, so it may choose a namespace, and never the credentials."""
+        target = self.context.place
+        if round_number != self.context.round:
+            target = replace(target, namespace=self.history.rounds[round_number].place.namespace)
+        return self._services.backend(target)
 
     def _observation_is_recent(self, history: History) -> bool:
         size, at = self._seen_for
@@ -200,18 +197,23 @@ class Job:
             try:
                 seen = self._look_at(attempt)
             except (ConfigurationError, UnavailableError) as error:
-                # The cluster of an earlier round may be gone for good. That must not block this one for ever.
-                idle = isinstance(error, ConfigurationError) and self._all_hosts_have_exited(attempt)
-                if attempt.launch.round == self.context.round or not (idle or self._clock() > attempt.launch.end_by):
+                if attempt.launch.round == self.context.round:
                     raise
+                # The cluster of an earlier round may be out of reach for good. That must not block this one for ever.
+                idle = isinstance(error, ConfigurationError) and self._has_stopped_unseen(attempt)
+                if not idle and self._clock() <= attempt.launch.end_by:
+                    if isinstance(error, UnavailableError):
+                        raise
+                    seen = Observation(pods=(Pod(None, "", attempt.launch.workload, "running"),))
         self._seen, self._seen_for = seen, (history.size, self._clock())
         return seen
 
-    def _all_hosts_have_exited(self, attempt: Attempt) -> bool:
-        """Those that have not started count too: a runner that finds an outcome recorded runs nothing."""
+    def _has_stopped_unseen(self, attempt: Attempt) -> bool:
+        """Hosts that have not started count too: a runner that finds an outcome recorded runs nothing."""
         has_runner = self.workload(attempt).spec.work != "manifest"
         all_exited = {start.uid for start in attempt.started} <= {ending.uid for ending in attempt.exit}
-        return has_runner and all_exited
+        long_ago = attempt.outcome is not None and self._clock() > attempt.outcome.at + 2 * STOP_TIMEOUT_SECONDS
+        return (has_runner and all_exited) or long_ago
 
     def _look_at(self, attempt: Attempt) -> Observation:
         backend, workload = self._backend(attempt.launch.round), self.workload(attempt)
@@ -226,6 +228,8 @@ class Job:
         return seen
 
     def _take(self, action: Action, caller: Caller) -> None:
+        if isinstance(action, Start | Create):
+            refuse_unknown_options(self.history, self.context)
         match action:
             case Start(reason):
                 self._start(reason, caller)
@@ -234,7 +238,11 @@ class Job:
             case Conclude(attempt, outcome):
                 self._conclude(attempt, outcome)
             case Note(attempt, "followed"):
-                self._ledger.add(attempt.launch.serial, "followed", caller.by)
+                self._ledger.add(
+                    attempt.launch.serial,
+                    "followed",
+                    Following(**asdict(caller.by), to_the_end=caller.goal == "finished"),
+                )
             case Note(attempt, "running"):
                 self._ledger.add(attempt.launch.serial, "running", Moment(self._clock()))
             case _:
@@ -290,7 +298,7 @@ class Job:
         except WorkloadRefused as refusal:
             self._conclude(attempt, Outcome("could_not_start", self._clock(), str(refusal)))
             return
-        self._ledger.add(attempt.launch.serial, "created", Moment(self._clock()))
+        self._ledger.add_created(attempt, self._clock())
 
     def _undo_late_create(self) -> None:
         """An attempt can be cancelled while we create it, by someone who then finds nothing to delete."""

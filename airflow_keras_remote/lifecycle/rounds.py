@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import re
 import time
 from collections.abc import Callable
 
-from airflow_keras_remote.errors import ConfigurationError, JobCancelledError, UnavailableError
+from airflow_keras_remote.errors import ConfigurationError, DamagedRecordError, JobCancelledError, UnavailableError
 from airflow_keras_remote.lifecycle.backend import JobServices
 from airflow_keras_remote.lifecycle.decide import adopts_current_round, is_overtaken
 from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.trust import stop_by_name
 from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.runtime.protocol import CALL, CODE, encode
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
+from airflow_keras_remote.state.catalog import context_at
 from airflow_keras_remote.state.context import JobContext, job_folder, job_name
-from airflow_keras_remote.state.history import History, Ledger, record_digest
+from airflow_keras_remote.state.history import History
+from airflow_keras_remote.state.ledger import Ledger
+from airflow_keras_remote.state.record_files import record_digest
 from airflow_keras_remote.state.records import Owner, Round, Submitter
 
 
@@ -32,15 +36,29 @@ class Rounds:
     def current(self) -> JobContext | None:
         return self._context(self._ledger.load())
 
-    def adopt(self) -> JobContext | None:
-        """Return the current round, if this try is to carry on with it."""
-        history = self._ledger.load()
-        return self._context(history) if adopts_current_round(history, self._submitter) else None
+    def adopt(self, vouch: Callable[[Round, str], bool] = lambda stored, digest: True) -> JobContext | None:
+        """
+        Return the current round, if this try is to carry on with it.
 
-    def _context(self, history: History) -> JobContext | None:
-        if not (current := history.current_round):
+        :param vouch: Says whether a round with this digest is still what was submitted.
+        """
+        history = self._ledger.load()
+        return self._vouched(history, vouch) if adopts_current_round(history, self._submitter) else None
+
+    def reuse(self, vouch: Callable[[Round, str], bool]) -> JobContext | None:
+        """Return the current round, whichever try opened it."""
+        return self._vouched(self._ledger.load(), vouch)
+
+    def _vouched(self, history: History, vouch: Callable[[Round, str], bool]) -> JobContext | None:
+        current = history.current_round
+        if not current or history.beyond_repair or not vouch(current, history.digests[current.number]):
             return None
         return JobContext(self._name, current.number, current.place, history.digests[current.number])
+
+    def _context(self, history: History) -> JobContext | None:
+        if not history.rounds:
+            return None
+        return context_at(self._target, self._name, history)
 
     def is_overtaken(self) -> bool:
         return is_overtaken(self._ledger.load(), self._submitter)
@@ -48,13 +66,23 @@ class Rounds:
     def cancel_current(self, log: Callable[[str], None]) -> None:
         """Stop what the round before still runs, now: the next may take long to build, or never open."""
         history = self._ledger.load()
-        current = history.current_round
-        if current and history.latest and not history.latest.outcome and not is_overtaken(history, self._submitter):
-            log("Stopping the job that an earlier try left running.")
-            job = Job(JobContext(self._name, current.number, current.place), self._services, log)
+        if is_overtaken(history, self._submitter):
+            return
+        current = self._context(history)
+        try:
+            if history.beyond_repair:
+                raise DamagedRecordError(history.beyond_repair)
+            if current and history.latest and not history.latest.outcome:
+                log("Stopping the job that an earlier try left running.")
+                Job(current, self._services, log).stop(self._submitter.by, "cancelled", "A new round replaced it.")
+        except DamagedRecordError as error:
+            log(f"{error}\nWhatever that job still runs is stopped, and it starts again from zero.")
+            stop_by_name(self._name, self._target, self._services, time.time())
+            # No record will say that its runners have gone. Each looks for an abort this often.
+            time.sleep(3 * self._ledger.store.poll_seconds)
+        except (ConfigurationError, UnavailableError):
             # Its cluster may be what was wrong. The new round's follower tries again.
-            with contextlib.suppress(ConfigurationError, UnavailableError):
-                job.stop(self._submitter.by, "cancelled", "A new round replaced it.")
+            pass
 
     def open(self, spec: JobSpec, payload: Payload, settings: dict[str, str] | None = None) -> JobContext:
         """Store a new round. The first to follow it stops whatever the round before still runs."""
@@ -67,7 +95,7 @@ class Rounds:
             history = self._ledger.load()
             if is_overtaken(history, self._submitter):
                 raise JobCancelledError("A later try of this task has submitted the job, so this one does not.")
-            number = max(history.rounds, default=0) + 1
+            number, first_serial = history.highest_round + 1, self._first_serial(history)
             opened = Round(
                 number=number,
                 at=time.time(),
@@ -80,6 +108,15 @@ class Rounds:
                 import_paths=payload.import_paths,
                 settings=settings or {},
                 data_since=payload.data_since,
+                first_serial=first_serial,
             )
             if self._ledger.add_to_round(number, "opened", opened):
-                return JobContext(self._name, number, self._target, record_digest(encode(opened)))
+                return JobContext(self._name, number, self._target, record_digest(encode(opened).decode()))
+
+    def _first_serial(self, history: History) -> int:
+        """A deletion that was cut short leaves an attempt's files, which must not pass for the next one's."""
+        folders = [
+            int(name) for name in self._ledger.store.at("attempts").folders() if re.fullmatch("[0-9]{1,9}", name)
+        ]
+        highest = max([history.highest_serial, *folders])
+        return highest + 1 if highest > (history.latest.launch.serial if history.latest else 0) else 0

@@ -15,17 +15,18 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
-from airflow_keras_remote.errors import JobCancelledError, JobError
+from airflow_keras_remote.errors import DamagedRecordError, JobCancelledError, JobError, JobLostError
 from airflow_keras_remote.lifecycle.backend import JobServices
 from airflow_keras_remote.lifecycle.decide import STOP_TIMEOUT_SECONDS, Caller
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.lifecycle.outages import retry_outages
 from airflow_keras_remote.lifecycle.rounds import Rounds
+from airflow_keras_remote.lifecycle.trust import extra_powers, stop_by_name
 from airflow_keras_remote.packaging.packer import Part
 from airflow_keras_remote.runtime.store import Store
 from airflow_keras_remote.state.context import JobContext, job_folder, job_name
-from airflow_keras_remote.state.history import Ledger
+from airflow_keras_remote.state.ledger import Ledger
 from airflow_keras_remote.state.records import OutcomeKind, Owner
 
 # To its jobs, each of the task's tries is a block of tries, one for each of job_retries.
@@ -64,7 +65,7 @@ class Stage:
     def poll(self) -> float:
         if self._running is None:
             # Those of an earlier try first: they may be running, and so count towards the limit.
-            begun = set(self._members.keys())
+            begun = set(retry_outages(self._members.keys, self._log))
             in_order = sorted(self._parts, key=lambda part: self._name_of(part) not in begun)
             self._running = {self._threads.submit(self._see_through, part, self._retries) for part in in_order}
         done, self._running = wait(self._running, 1, FIRST_EXCEPTION)
@@ -98,17 +99,29 @@ class Stage:
         self._files.close()
 
     def _for_live_members(self, act: Callable[[Job], None]) -> None:
-        target = self._round.place
+        target = self.job.context.place
 
         def visit(name: str) -> None:
             history = Ledger(self._services.store(target).at(job_folder(name))).load()
-            if history.latest and not history.latest.removed:
-                act(Job(JobContext(name, history.latest.launch.round, target), self._services, self._log))
+            try:
+                if history.latest and not history.latest.removed:
+                    act(Job(JobContext(name, history.latest.launch.round, target), self._services, self._log))
+            except DamagedRecordError:
+                stop_by_name(name, target, self._services, time.time())
 
         with ThreadPoolExecutor(_THREADS_FOR_STOPPING) as threads:
             list(threads.map(visit, self._members.keys()))
 
     def _see_through(self, part: Part, retries: int) -> None:
+        try:
+            self._try_until_done(part, retries)
+        except DamagedRecordError as error:
+            # One job's records spoil that job alone.
+            self._record(
+                part, {"status": "failed", "return_code": None, "result": None, "outputs": {}}, JobLostError(str(error))
+            )
+
+    def _try_until_done(self, part: Part, retries: int) -> None:
         context = self._open(part)
         for retry in range(retries + 1):
             follower = Follower(context, self._try(retry), self._services, self._log, name=part.name)
@@ -127,32 +140,38 @@ class Stage:
                 self._log(f"{part.name}: {_first_line(error)} Trying it again.")
 
     def _open(self, part: Part) -> JobContext:
-        rounds = Rounds(self._round.place, self._owner_of(part), self._round.opener, self._services)
+        rounds = Rounds(self.job.context.place, self._owner_of(part), self._round.opener, self._services)
 
         def open_once() -> JobContext:
             self._members.write(self._name_of(part), b"1")
-            return rounds.current() or rounds.open(part.spec, part.payload)
+            sound = rounds.reuse(lambda stored, _: not extra_powers(stored, self.job.context.place, part.spec))
+            if not sound:
+                rounds.cancel_current(self._log)
+            return sound or rounds.open(part.spec, part.payload)
 
         return retry_outages(open_once, self._log)
 
     def _report(self, part: Part, follower: Follower, value: Any, error: JobError | None) -> None:
         outputs = {}
         if part.spec.declared_outputs and (uri := follower.output_uri):
-            store = self._services.store(self._round.place, uri)
-            there = store.keys()
+            store = self._services.store(self.job.context.place, uri)
+            there = retry_outages(store.keys, self._log)
             paths = {name: name.strip("/").removeprefix("./") for name in part.spec.declared_outputs}
             found = (name for name, path in paths.items() if any(f"{key}/".startswith(f"{path}/") for key in there))
             outputs = {name: store.uri(paths[name]) for name in found}
         status, code = ("failed", error.exit_code) if error else ("success", 0)
         if follower.skipped and (attempt := follower.job.history.latest) and attempt.outcome:
             status, code = "skipped", attempt.outcome.exit_code
+        if error and (attempt := follower.job.history.latest) and attempt.cancelled_by_hand:
+            self.cancelled_by_hand.append(part.name)
+        self._record(part, {"status": status, "return_code": code, "result": value, "outputs": outputs}, error)
+
+    def _record(self, part: Part, result: dict[str, Any], error: JobError | None) -> None:
         with self._reporting:
-            self._results[part.name] = {"status": status, "return_code": code, "result": value, "outputs": outputs}
+            self._results[part.name] = result
+            ending = "was skipped." if result["status"] == "skipped" else "succeeded."
             if error:
-                self.errors[part.name] = error
-                if (attempt := follower.job.history.latest) and attempt.cancelled_by_hand:
-                    self.cancelled_by_hand.append(part.name)
-            ending = f"failed. {_first_line(error)}" if error else "was skipped." if follower.skipped else "succeeded."
+                self.errors[part.name], ending = error, f"failed. {_first_line(error)}"
             self._log(f"{len(self._results)} of {len(self._parts)} done: {part.name} {ending}")
 
     def _try(self, retry: int) -> Caller:
@@ -163,7 +182,7 @@ class Stage:
         return replace(self._round.owner, part=f"{part.name}@{self._round.payload.rpartition('/')[2]}")
 
     def _name_of(self, part: Part) -> str:
-        return job_name(self._round.place.storage, self._owner_of(part))
+        return job_name(self.job.context.place.storage, self._owner_of(part))
 
 
 def _first_line(error: Exception) -> str:

@@ -13,6 +13,7 @@ from airflow_keras_remote.lifecycle.decide import (
     Wait,
     reason_to_restart,
     skipped_if_asked,
+    unproved,
 )
 from airflow_keras_remote.lifecycle.verdict import earned_success, outcome_of_exit
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS
@@ -32,6 +33,8 @@ def watch(history: History, round_number: int, now: float) -> Wait | Ending:
     overdue = now > attempt.launch.end_by + _OVERDUE_SECONDS
     spec = history.rounds[round_number].spec
     outcome = attempt.outcome or earned_success(attempt, spec) or _plain_failure(attempt)
+    if outcome is None and attempt.unreadable_exit:
+        outcome = unproved(attempt, now)
     if outcome is None and overdue:
         outcome = Outcome("lost", attempt.launch.end_by, "Its deadline has passed, and nobody recorded how it ended.")
     if outcome is None:

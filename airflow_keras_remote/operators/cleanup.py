@@ -11,6 +11,7 @@ from airflow.providers.common.compat.sdk import BaseOperator, Context, XComArg
 from airflow_keras_remote._airflow.arguments import check_output
 from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote._airflow.task_state import is_active, task_state
+from airflow_keras_remote.errors import DamagedRecordError
 from airflow_keras_remote.lifecycle.decide import STOP_TIMEOUT_SECONDS
 from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.lifecycle.outages import Outages
@@ -43,8 +44,12 @@ class CleanupJobOperator(BaseOperator):
 
         job = Job(JobContext.from_dict(self.job), AirflowServices(), log)
         until, outages = time.monotonic() + STOP_TIMEOUT_SECONDS, Outages(log)
-        while pause := outages.retry_poll(poll):
-            time.sleep(pause)
+        try:
+            while pause := outages.retry_poll(poll):
+                time.sleep(pause)
+        except DamagedRecordError as error:
+            self.log.warning("%s", error)
+            job.stop_without_records()
         if job.remains:
             self.log.warning(
                 "These were deleted but are still listed: %s. If they stay, look for a finalizer or a dead node.",

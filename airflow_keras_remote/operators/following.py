@@ -18,15 +18,17 @@ from airflow.providers.common.compat.sdk import (
 )
 
 from airflow_keras_remote._airflow import task_context
+from airflow_keras_remote._airflow.internals import is_under_test
 from airflow_keras_remote._airflow.interruptible import InterruptibleOperator, Killed
 from airflow_keras_remote._airflow.task_state import reason_to_stop
+from airflow_keras_remote._airflow.xcom_result import check_references, has_only_jobs_downstream
 from airflow_keras_remote.data import Artifact, Data
 from airflow_keras_remote.errors import JobError
 from airflow_keras_remote.lifecycle.decide import Caller, Goal
 from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.outages import retry_outages
 from airflow_keras_remote.operators.links import JOB_LINKS, show_job_links
 from airflow_keras_remote.runtime.plain import plain_float
-from airflow_keras_remote.runtime.values import is_reference
 from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.context import JobContext
 from airflow_keras_remote.state.records import OutcomeKind
@@ -36,6 +38,10 @@ OUTPUT_URI_KEY = "keras_remote_output_uri"
 _SECONDS_BEFORE_DEFERRING = 2
 # The trigger enforces execution_timeout. Airflow's own limit is for when no triggerer runs.
 _TRIGGER_SLACK_SECONDS = 30
+_NO_RETRY_LEFT = (
+    "This task defers with no retry left. If Airflow's scheduler stalls just then, it can fail a task whose job has "
+    "succeeded. Give it retries=1: a retry returns the stored result, and runs nothing again."
+)
 
 
 class Followed(Protocol):
@@ -69,6 +75,8 @@ class FollowingOperator(InterruptibleOperator):
         """Wait for this step's goal, here or in the triggerer, and return the job's result if it has one."""
         may_defer = self._may_defer(follower.caller.deadline)
         if not self._wait(context, follower, _SECONDS_BEFORE_DEFERRING if may_defer else None):
+            if task_context.is_last_try(context):
+                self.log.warning(_NO_RETRY_LEFT)
             self._defer(follower)
         return self._finish(context, follower)
 
@@ -89,6 +97,11 @@ class FollowingOperator(InterruptibleOperator):
                 pause = self._poll(context, follower)
         except Killed:
             self._after_kill(context, follower)
+            raise
+        except KeyboardInterrupt:
+            # Elsewhere it is Airflow that is being stopped, and the retry adopts the job.
+            if is_under_test():
+                follower.stop_job("cancelled", "The test was interrupted.")
             raise
         except AirflowTaskTimeout:
             if self._goal == "finished":
@@ -113,7 +126,7 @@ class FollowingOperator(InterruptibleOperator):
         if self._goal == "finished" and (output_uri := follower.output_uri):
             context["ti"].xcom_push(key=OUTPUT_URI_KEY, value=output_uri)
         try:
-            result = follower.finish()
+            result = follower.finish(has_only_jobs_downstream(self))
         except JobError as error:
             # Airflow folds a traceback away. This is the line that people came to read.
             self.log.error("%s", error)
@@ -123,9 +136,9 @@ class FollowingOperator(InterruptibleOperator):
         if self._goal == "finished" and follower.skipped:
             raise AirflowSkipException("The job exited with its skip_on_exit_code.")
         if self._goal == "finished" and self.outlets:
-            self._describe_outlets(context, follower)
-        if self.multiple_outputs and is_reference(result):
-            self.log.warning("The result has too many keys for XComs of their own. Open it with load_result().")
+            retry_outages(lambda: self._describe_outlets(context, follower), self._log_line)
+        if self.do_xcom_push:
+            check_references(self, result, self._log_line)
         return result
 
     def _describe_outlets(self, context: Context, follower: Follower) -> None:
@@ -175,6 +188,8 @@ class FollowingOperator(InterruptibleOperator):
 
 class WithOutputs:
     """For the tasks that follow a job to its end."""
+
+    returns_a_jobs_result = True
 
     def artifact(self, name: str) -> Data:
         """Name one file or folder of the job's ``output_dir``, for a later task."""

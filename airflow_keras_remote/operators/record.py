@@ -15,6 +15,7 @@ from airflow_keras_remote._airflow.task_state import task_state
 from airflow_keras_remote.errors import KerasRemoteError, RegressionError
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
 from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.outages import retry_outages
 from airflow_keras_remote.lifecycle.summary import headline
 from airflow_keras_remote.metrics.facts import Facts, facts_of
 from airflow_keras_remote.metrics.gate import Gate, Quarantine, in_force
@@ -64,6 +65,9 @@ class RecordOperator(InterruptibleOperator):
         self.accelerator = accelerator
 
     def _run(self, context: Context) -> list[dict[str, Any]]:
+        return retry_outages(lambda: self._record(context), self._log_line)
+
+    def _record(self, context: Context) -> list[dict[str, Any]]:
         ti, plan = context["ti"], self._plan
         state = task_state(ti, plan.run_task_id)
         if state == "skipped":

@@ -45,6 +45,7 @@ class RunStageOperator(JobOperator):
     template_fields: Sequence[str] = (*JobOperator.template_fields, "jobs", *_OPTIONS)
     shallow_copy_attrs: Sequence[str] = (*JobOperator.shallow_copy_attrs, "jobs")
     operator_extra_links = ()
+    returns_a_jobs_result = True
 
     def __init__(
         self,

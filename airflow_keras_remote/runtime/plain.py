@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 # Airflow's serializer reads these as instructions to build objects.
-_RESERVED_KEYS = frozenset({"__classname__", "__id__", "__type", "__var", "__class"})
+RESERVED_KEYS = frozenset({"__classname__", "__id__", "__type", "__var", "__class"})
 # PostgreSQL's JSON holds neither NUL nor half of a surrogate pair.
-_UNSTORABLE_TEXT = re.compile("[\0\ud800-\udfff]")
+UNSTORABLE_TEXT = re.compile("[\0\ud800-\udfff]")
 _MAX_DEPTH = 32
 
 
@@ -29,7 +29,7 @@ def plain_float(value: float) -> float | str:
 def plain_key(key: object) -> str:
     if isinstance(key, int) and not isinstance(key, (bool, enum.Enum)):
         return str(key)
-    if type(key) is str and key not in _RESERVED_KEYS and not _UNSTORABLE_TEXT.search(key):
+    if type(key) is str and key not in RESERVED_KEYS and not UNSTORABLE_TEXT.search(key):
         return key
     raise NotPlain
 
@@ -63,7 +63,7 @@ class _Converter:
             return int(value)
         if isinstance(value, float):
             return plain_float(float(value))
-        if isinstance(value, str) and not _UNSTORABLE_TEXT.search(value):
+        if isinstance(value, str) and not UNSTORABLE_TEXT.search(value):
             return str(value)
         if isinstance(value, Mapping):
             converted = {plain_key(key): self.convert(item, depth + 1) for key, item in value.items()}

@@ -106,6 +106,8 @@ class Assignment:
     run_timeout: float
     end_by: float
     script: str | None = None
+    workload: str = ""
+    """Names this launch alone. A serial number is used again once the job's folder has been deleted."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ class HostStart:
     versions: dict[str, str] = field(default_factory=dict)
     container: str = ""
     """Set where a manifest's pod has several."""
+    workload: str = ""
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,7 @@ class HostExit:
     detail: str = ""
     """The traceback, or the last lines of output."""
     exit_code: int | None = None
+    workload: str = ""
 
 
 @dataclass(frozen=True)

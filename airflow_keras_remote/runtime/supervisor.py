@@ -33,6 +33,7 @@ from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.runtime.workspace import Workspace
 
 _TICK_SECONDS = 0.05
+_ABORT_CHECKS_PER_LAUNCH_CHECK = 5
 _MAX_DETAIL_CHARACTERS = 16_000
 _MAX_CAUSE_CHARACTERS = 1_000
 _LOG_FLUSH_SECONDS = 300
@@ -70,11 +71,13 @@ class _Supervisor:
         self._versions = _versions(everything=self._host == 0)
         self._signalled = False
         self._next_abort_check = 0.0
+        self._abort_checks = 0
+        self._disowned = False
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_signalled", True))
 
     def run(self) -> bool:
-        if not self._has("launch"):
+        if not self._is_our_launch():
             raise StoreError(
                 f"This host cannot see the job's record in {self._job.job_uri}. "
                 "Check that the connection's storage_volume holds the folder that Airflow sees as its storage."
@@ -87,10 +90,17 @@ class _Supervisor:
             return False
         # Before our own record, which is what lets host 0 say so.
         resumed = self._has("running")
-        self._record("started", HostStart(self._host, self._uid, time.time(), self._versions), self._pod)
+        self._record(
+            "started",
+            HostStart(self._host, self._uid, time.time(), self._versions, workload=self._job.workload),
+            self._pod,
+        )
         with tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
             workspace = Workspace(Path(scratch), self._job, self._host)
             ending = self._prepare(workspace) or self._await_peers(resumed) or self._execute(workspace)
+            if self._disowned or not self._is_our_launch():
+                print("keras-remote: the job's folder was deleted, so nothing is saved.", file=sys.stderr)
+                return False
             ending = self._save_outputs(workspace, ending)
             self._log.close(_LOG_FLUSH_SECONDS)
             self._record("exit", ending, self._pod)
@@ -208,7 +218,10 @@ class _Supervisor:
             return False
         self._next_abort_check = time.monotonic() + self._store.poll_seconds
         try:
-            return self._has("abort")
+            self._abort_checks += 1
+            if self._abort_checks % _ABORT_CHECKS_PER_LAUNCH_CHECK == 0:
+                self._disowned = not self._is_our_launch()
+            return self._disowned or self._has("abort")
         except StoreError as error:
             print(f"keras-remote: {error}", file=sys.stderr)
             return False
@@ -226,6 +239,7 @@ class _Supervisor:
 
     def _failure(self, status: HostStatus, cause: str, detail: str = "", exit_code: int | None = None) -> HostExit:
         """End the whole attempt. If no other host has done so yet, this one is to blame."""
+        self._disowned = self._disowned or not self._is_our_launch()
         ending = self._ending(status, cause, detail, exit_code)
         self._record("abort", Abort(ending.at, ending))
         return ending
@@ -233,13 +247,23 @@ class _Supervisor:
     def _ending(self, status: HostStatus, cause: str = "", detail: str = "", exit_code: int | None = None) -> HostExit:
         cause = _shorten(self._masker.mask_text(cause), _MAX_CAUSE_CHARACTERS)
         detail = _shorten(self._masker.mask_text(detail), _MAX_DETAIL_CHARACTERS)
-        return HostExit(self._host, self._uid, time.time(), status, cause, detail, exit_code)
+        return HostExit(self._host, self._uid, time.time(), status, cause, detail, exit_code, self._job.workload)
+
+    def _is_our_launch(self) -> bool:
+        """False once the job's folder has been deleted: nobody can follow us then, and our files would be another's."""
+        launch = self._store.read(self._keys.record("launch"), 64 * 1024)
+        try:
+            return launch is not None and json.loads(launch)["workload"] == self._job.workload
+        except (ValueError, KeyError, TypeError):
+            # Damaged, and Airflow has a copy.
+            return True
 
     def _has(self, kind: str) -> bool:
         return self._store.exists(self._keys.record(kind))
 
     def _record(self, kind: str, record: object, subject: str = "") -> None:
-        self._store.create(self._keys.record(kind, subject), encode(record))
+        if not self._disowned:
+            self._store.create(self._keys.record(kind, subject), encode(record))
 
 
 def _stop_gently(process: UserProcess, grace: float, report_path: Path) -> None:

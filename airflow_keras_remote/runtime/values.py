@@ -1,4 +1,4 @@
-"""A function's result: what is small and plain goes inline, the rest stays on the store behind references."""
+"""A function's result, as its job stores it: what is small and plain inline, the rest behind references."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import json
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from airflow_keras_remote.runtime.exact import ExactForm, TooLarge
 from airflow_keras_remote.runtime.keras_objects import reduce_with_custom_objects
 from airflow_keras_remote.runtime.plain import NotPlain, make_plain, plain_key, unwrap_history
 from airflow_keras_remote.runtime.protocol import FORMAT, Assignment, AttemptKeys
 from airflow_keras_remote.runtime.store import Store
 
 MAX_INLINE_BYTES = 48 * 1024
+MAX_PLAIN_BYTES = 64 * 1024 * 1024
 REFERENCE_KEY = "keras_remote_reference"
 _REFERENCE_BYTES = 400
 # A longer sequence is data to keep whole, not a handful of separate results.
@@ -48,8 +50,22 @@ def load_references(value: Any, open_store: Callable[[str], Store]) -> Any:
 
 def write_result(store: Store, job: Assignment, value: Any) -> None:
     keys = AttemptKeys(job.serial)
-    result = ResultWriter(store.at(keys.values)).encode(value)
-    store.write(keys.result, json.dumps({"format": FORMAT, "value": result}).encode())
+    encoded = ResultWriter(store.at(keys.values)).encode(value)
+    result = {"format": FORMAT, "value": encoded, "workload": job.workload, "tuples": list(_tuples_in(value, encoded))}
+    store.write(keys.result, json.dumps(result).encode())
+
+
+def _tuples_in(value: Any, encoded: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """Yield the path of each list that was a tuple, the inner ones first."""
+    value = unwrap_history(value)
+    if isinstance(encoded, list) and isinstance(value, (list, tuple)):
+        for index, item in enumerate(value):
+            yield from _tuples_in(item, encoded[index], (*path, index))
+        if isinstance(value, tuple):
+            yield path
+    elif isinstance(encoded, dict) and isinstance(value, Mapping) and not is_reference(encoded):
+        for item, key in zip(value.values(), encoded):
+            yield from _tuples_in(item, encoded[key], (*path, key))
 
 
 class ResultWriter:
@@ -98,7 +114,22 @@ class ResultWriter:
             _dump(value, path)
             self._store.upload(name, path)
             size = path.stat().st_size
-        return {REFERENCE_KEY: FORMAT, "uri": self._store.uri(name), "type": type(value).__name__, "bytes": size}
+        reference = {REFERENCE_KEY: FORMAT, "uri": self._store.uri(name), "type": type(value).__name__, "bytes": size}
+        plain = self._store_exact_form(value, name.replace(".pkl", ".json"))
+        return {**reference, "plain": plain} if plain else reference
+
+    def _store_exact_form(self, value: object, name: str) -> str | None:
+        """Store a plain value a second time, in a form that Airflow may open, and say how that went."""
+        try:
+            form = ExactForm(value, MAX_PLAIN_BYTES)
+        except TooLarge:
+            return "too_large"
+        except NotPlain:
+            return None
+        if len(data := json.dumps(form.json, separators=(",", ":")).encode()) > MAX_PLAIN_BYTES:
+            return "too_large"
+        self._store.write(name, data)
+        return "changed" if form.changed else "exact"
 
 
 def _plain_keys(mapping: Mapping[Any, Any]) -> list[str] | None:

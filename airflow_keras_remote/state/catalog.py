@@ -2,30 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from airflow_keras_remote.errors import ConfigurationError
-from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.errors import ConfigurationError, DamagedRecordError
+from airflow_keras_remote.runtime.protocol import RECORDS
+from airflow_keras_remote.runtime.store import Store, StoreError, StoreUnavailable
 from airflow_keras_remote.spec.target import Target
-from airflow_keras_remote.state.context import JobContext, job_folder
-from airflow_keras_remote.state.history import History, Ledger
+from airflow_keras_remote.state.context import JobContext, job_folder, job_name
+from airflow_keras_remote.state.history import History
+from airflow_keras_remote.state.ledger import Ledger
+from airflow_keras_remote.state.record_files import RecordFile
 
 
 def job_names(storage: Store) -> list[str]:
     return storage.at(job_folder("")).folders()
 
 
-def histories(storage: Store) -> tuple[dict[str, History], dict[str, str]]:
+def live_job_names(storage: Store) -> list[str]:
+    """Costs a listing for each job that was ever run, so it is for a local folder."""
+
+    def is_live(name: str) -> bool:
+        files = list(filter(None, map(RecordFile.named, storage.at(f"{job_folder(name)}/{RECORDS}").keys())))
+        launched, removed = ({file.number for file in files if file.kind == kind} for kind in ("launch", "removed"))
+        return bool(launched) and max(launched) not in removed
+
+    return list(filter(is_live, job_names(storage)))
+
+
+def histories(storage: Store, names: Sequence[str] | None = None) -> tuple[dict[str, History], dict[str, str]]:
     """Return each job's history, once it has a round; and for those whose records cannot be read, why."""
-    names, unreadable = job_names(storage), {}
+    names, unreadable = job_names(storage) if names is None else names, {}
 
     def load(name: str) -> History:
         try:
-            return Ledger(storage.at(job_folder(name))).load()
-        except ConfigurationError as error:
+            history = Ledger(storage.at(job_folder(name))).load()
+            if history.beyond_repair:
+                raise DamagedRecordError(history.beyond_repair)
+            # Otherwise a job could hide behind a task that is still running.
+            if (opened := history.current_round) and job_name(opened.place.storage, opened.owner) != name:
+                raise DamagedRecordError(f"{storage.uri(job_folder(name))} is damaged: it names another owner.")
+        except StoreUnavailable:
+            raise
+        except (ConfigurationError, StoreError) as error:
             unreadable[name] = str(error)
             return History()
+        return history
 
     with ThreadPoolExecutor(16) as threads:
         loaded = list(threads.map(load, names))

@@ -53,5 +53,12 @@ def workload_name(job: str, serial: int, longest: int) -> str:
     return words[: longest - len(ending)].rstrip("-") + ending
 
 
+def is_workload_name(name: str, job: str, serial: int) -> bool:
+    """Whether ``workload_name`` can have made it. Another name would lead to other people's objects."""
+    words, _, digest = job.rpartition("-")
+    parts = re.fullmatch(rf"(kr[a-z0-9-]*)-([0-9a-f]{{4,}})-{serial}-[0-9a-f]{{4}}", name)
+    return parts is not None and words.startswith(parts[1]) and digest.startswith(parts[2])
+
+
 def job_folder(name: str) -> str:
     return f"jobs/{name}".rstrip("/")

@@ -3,41 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from dataclasses import dataclass, field
-from typing import Any
 
-from airflow_keras_remote.formats import decode
 from airflow_keras_remote.runtime.protocol import (
-    RECORDS,
     Abort,
     AttemptKeys,
     HostExit,
     HostStart,
     Moment,
-    encode,
-    pod_key,
 )
-from airflow_keras_remote.runtime.store import Store
-from airflow_keras_remote.state.records import BY_HAND, Launch, Outcome, Round, TaskTry
-
-_MAX_RECORD_BYTES = 4 * 1024 * 1024
-_RECORD_NAME = re.compile(r"(?P<scope>round|attempt)-(?P<number>\d+)\.(?P<kind>[a-z]+)(\.[\w-]+)?\.json")
-_RECORD_TYPES: dict[str, type] = {
-    "opened": Round,
-    "cancelled": Moment,
-    "launch": Launch,
-    "created": Moment,
-    "started": HostStart,
-    "running": Moment,
-    "stopping": HostExit,
-    "exit": HostExit,
-    "abort": Abort,
-    "outcome": Outcome,
-    "removed": Moment,
-    "followed": TaskTry,
-    "raised": TaskTry,
-}
+from airflow_keras_remote.state.records import BY_HAND, Created, Following, Launch, Outcome, Round, TaskTry
 
 
 @dataclass
@@ -45,7 +20,7 @@ class Attempt:
     """One launch and all that is known of it. Each field is named for the kind of record that fills it."""
 
     launch: Launch
-    created: Moment | None = None
+    created: Created | None = None
     started: list[HostStart] = field(default_factory=list)
     running: Moment | None = None
     stopping: list[HostExit] = field(default_factory=list)
@@ -53,8 +28,13 @@ class Attempt:
     abort: Abort | None = None
     outcome: Outcome | None = None
     removed: Moment | None = None
-    followed: list[TaskTry] = field(default_factory=list)
+    followed: list[Following] = field(default_factory=list)
     raised: list[TaskTry] = field(default_factory=list)
+    unreadable_exit: str = ""
+    """Where a host's exit record is damaged, its URI."""
+
+    def is_followed_by(self, by: TaskTry) -> bool:
+        return any(each.by == by for each in self.followed)
 
     @property
     def keys(self) -> AttemptKeys:
@@ -83,6 +63,15 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     size: int = 0
     """Records are only ever added, so this changes whenever anything does."""
+    damaged: dict[str, str] = field(default_factory=dict)
+    """From the URI of each record that cannot be read, to why."""
+    beyond_repair: str = ""
+    """Set where that is the latest round's or launch's, and has no copy. Only a new round can go on."""
+    unknown_fields: dict[int, list[str]] = field(default_factory=dict)
+    """By round, the options that only a later release knows."""
+    highest_round: int = 0
+    highest_serial: int = 0
+    """These two count whatever any record names, also one that belongs to nothing."""
 
     @property
     def current_round(self) -> Round | None:
@@ -94,62 +83,11 @@ class History:
 
     @property
     def next_serial(self) -> int:
-        return self.latest.launch.serial + 1 if self.latest else 1
+        first = self.current_round.first_serial if self.current_round else 0
+        return max(self.latest.launch.serial + 1 if self.latest else 1, first)
 
     def attempts_of(self, round_number: int) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.launch.round == round_number]
-
-
-class Ledger:
-    """Reads and adds to one job's records. A load costs one listing, and one read for each new record."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._known: dict[str, Any] = {}
-        self._digests: dict[str, str] = {}
-
-    def load(self) -> History:
-        records = self.store.at(RECORDS)
-        names = [name for name in map(_RECORD_NAME.fullmatch, records.keys()) if name and name["kind"] in _RECORD_TYPES]
-        history = History(size=len(names))
-        attempts: dict[int, Attempt] = {}
-        for name in sorted(names, key=lambda name: (name["scope"] != "round", name["kind"] != "launch")):
-            number, kind = int(name["number"]), name["kind"]
-            if name[0] not in self._known:
-                data = records.read(name[0], _MAX_RECORD_BYTES) or b""
-                self._known[name[0]] = decode(_RECORD_TYPES[kind], data, records.uri(name[0]))
-                self._digests[name[0]] = record_digest(data)
-            record = self._known[name[0]]
-            if kind == "opened":
-                history.rounds[number], history.digests[number] = record, self._digests[name[0]]
-            elif kind == "cancelled":
-                history.cancelled_rounds.add(number)
-            # A listing is no snapshot: it can show a record and miss the slightly older one that it belongs to.
-            elif kind == "launch" and record.round in history.rounds:
-                attempts[number] = Attempt(record)
-            elif number in attempts:
-                if isinstance(several := getattr(attempts[number], kind), list):
-                    several.append(record)
-                else:
-                    setattr(attempts[number], kind, record)
-        history.attempts = [attempts[serial] for serial in sorted(attempts)]
-        return history
-
-    def add_to_round(self, number: int, kind: str, record: Round | Moment) -> bool:
-        return self.store.create(f"{RECORDS}/round-{number}.{kind}.json", encode(record))
-
-    def add(self, serial: int, kind: str, record: object) -> bool:
-        """Add a record to an attempt, unless one of its kind is there, and say whether it was added."""
-        subject = ""
-        if isinstance(record, TaskTry):
-            subject = f"{task_key(record.task_id)}-{record.try_number}"
-        elif isinstance(record, HostStart):
-            subject = pod_key(record.host, record.uid)
-        return self.store.create(AttemptKeys(serial).record(kind, subject), encode(record))
-
-
-def record_digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def task_key(task_id: str) -> str:

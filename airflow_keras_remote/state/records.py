@@ -46,6 +46,20 @@ class TaskTry:
     """Airflow changes it when a task is cleared, and at no other time."""
 
 
+@dataclass(frozen=True)
+class Following:
+    """A try has begun to follow an attempt."""
+
+    task_id: str
+    try_number: int
+    max_tries: int
+    to_the_end: bool = False
+
+    @property
+    def by(self) -> TaskTry:
+        return TaskTry(self.task_id, self.try_number, self.max_tries)
+
+
 BY_HAND = TaskTry("", 0, 0)
 """Stands for a person who cancels a job."""
 BY_CLIENT = TaskTry(_NO_DAG, 1, 0)
@@ -79,6 +93,8 @@ class Round:
     """The options and arguments as people would read them, with secrets masked, to tell two runs apart."""
     data_since: float | None = None
     """When its data was uploaded, if that was for an earlier job which this one runs again."""
+    first_serial: int = 0
+    """Set where earlier launches have left files without their records. Their serial numbers are not used again."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,15 @@ class Launch:
     image: str
     start_by: float
     end_by: float
+
+
+@dataclass(frozen=True)
+class Created:
+    """The workload exists. It repeats the two records that nothing else could stand in for, should they be damaged."""
+
+    at: float
+    round: str = ""
+    launch: str = ""
 
 
 @dataclass(frozen=True)

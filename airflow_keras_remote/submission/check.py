@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.lifecycle.trust import extra_powers
 from airflow_keras_remote.services import Services
 from airflow_keras_remote.spec.manifest import load_manifest
 from airflow_keras_remote.spec.options import DEFAULTS, JobSpec
 from airflow_keras_remote.spec.pathways import client_image, with_images
 from airflow_keras_remote.spec.validation import build_spec, check_option, kind_of_work
+from airflow_keras_remote.state.records import Round
 from airflow_keras_remote.submission.request import Request, StagePlan
 
 
@@ -39,6 +41,20 @@ def check(
         jax = None if isinstance(image, str) else client_image(image, spec.pathways, project)._pathways_jax
         spec = replace(spec, pathways=with_images(spec.pathways, jax, request.target))
     return options, spec
+
+
+def is_as_submitted(
+    request: Request, stage: StagePlan | None, log: Callable[[str], None], stored: Round, digest: str
+) -> bool:
+    """Whether a retry may go on with a stored round, which its job could have changed."""
+    if submitted := request.submitted_digest():
+        problem = "is not what was submitted" * (digest != submitted)
+    else:
+        differing = extra_powers(stored, request.target, check(request, lambda spec: spec, stage)[1])
+        problem = f"differs from the task in {', '.join(differing)}" * bool(differing)
+    if problem:
+        log(f"The stored job {problem}, so it is refused as a damaged record. The task's own is submitted instead.")
+    return not problem
 
 
 def check_secrets(spec: JobSpec, services: Services) -> None:

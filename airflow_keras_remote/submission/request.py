@@ -57,6 +57,8 @@ class Request:
     """What a build task made the job's image from."""
     slots: SlotPool | None = None
     settings: dict[str, str] = field(default_factory=dict)
+    submitted_digest: Callable[[], str | None] = lambda: None
+    """Returns the digest of the round that an earlier try submitted, where Airflow has kept it."""
     context: Mapping[str, Any] = field(default_factory=dict)
     render: Callable[[str], Any] = str
     """Renders the templates in a manifest's file."""

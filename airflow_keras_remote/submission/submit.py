@@ -7,12 +7,14 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.outages import retry_outages
 from airflow_keras_remote.lifecycle.rounds import Rounds
 from airflow_keras_remote.lifecycle.stage import Stage
 from airflow_keras_remote.packaging.data import Stager
@@ -21,7 +23,7 @@ from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.services import Services
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.validation import may_hide_a_failure
-from airflow_keras_remote.submission.check import check, check_secrets
+from airflow_keras_remote.submission.check import check, check_secrets, is_as_submitted
 from airflow_keras_remote.submission.images import BuildWaiter, WantedImage, wait_here
 from airflow_keras_remote.submission.request import Request, StagePlan
 
@@ -41,9 +43,16 @@ def submit(
 
     The launch is the first poll of what is returned. So a caller that is interrupted always holds what it must stop.
     """
+    # Every step is safe to take again.
+    return retry_outages(lambda: _submit(request, services, log, wait, stage), log)
+
+
+def _submit(
+    request: Request, services: Services, log: _Log, wait: BuildWaiter, stage: StagePlan | None
+) -> Follower | Stage:
     target = request.target
     rounds = Rounds(target, request.owner, request.submitter, services)
-    adopted = rounds.adopt()
+    adopted = rounds.adopt(partial(is_as_submitted, request, stage, log))
     if adopted and not stage:
         log(f"This is a retry, so it carries on with {adopted.name} and its stored code and options.")
         return Follower(adopted, request.caller, services, log, request.log_hosts)

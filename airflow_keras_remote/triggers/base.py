@@ -32,8 +32,14 @@ class WaitingTrigger(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", {**self.awaited, "deferred_at": self._deferred_at}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        await self._wait()
-        # Under dag.test() there is no task instance, and no scheduler to wait for.
+        try:
+            await self._wait()
+        except asyncio.CancelledError:
+            # Under dag.test() there is no task instance, and this is Ctrl-C.
+            if not self.task_instance:
+                await self.on_kill()
+            raise
+        # Nor is there a scheduler to wait for.
         if self.task_instance:
             away = max(time.time() - self._deferred_at, 0)
             await asyncio.sleep(max(handover_seconds() - away, _LOG_DRAIN_SECONDS))

@@ -27,7 +27,7 @@ class BuildTrigger(WaitingTrigger):
         self._ended = True
 
     async def on_kill(self) -> None:
-        if not self._ended and not is_active(await in_thread(task_state, self.task_instance)):
+        if not self._ended and not (self.task_instance and is_active(await in_thread(task_state, self.task_instance))):
             await in_thread(lambda: self._attach().cancel())
 
     def _attach(self) -> RemoteBuild:

@@ -49,8 +49,10 @@ class JobTrigger(WaitingTrigger):
         return self._follower
 
     def _stop_if_abandoned(self) -> None:
+        if not self.task_instance:
+            self._follow().stop_job("cancelled", "The test was interrupted.")
         # Airflow also calls this when it hands the trigger to another triggerer.
-        if reason := reason_to_stop(task_state(self.task_instance), self.caller["goal"] == "finished"):
+        elif reason := reason_to_stop(task_state(self.task_instance), self.caller["goal"] == "finished"):
             self._follow().stop_job("cancelled", reason)
 
     def _log_line(self, text: str) -> None:

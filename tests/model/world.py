@@ -46,7 +46,7 @@ class World:
 
 class MemoryStore(Store):
     poll_seconds = rewrite_seconds = 0
-    upload = download = delete = make_folder = folders = None
+    upload = download = delete = make_folder = None
 
     def __init__(self, world, prefix):
         self.world, self.prefix = world, prefix
@@ -69,6 +69,9 @@ class MemoryStore(Store):
 
     def create(self, key, data):
         return self.world.request(lambda: self.world.files.setdefault(self.prefix + key, data) is data)
+
+    def folders(self):
+        return sorted({key.partition("/")[0] for key in self.keys() if "/" in key})
 
     def keys(self):
         files, start = self.world.files, len(self.prefix)

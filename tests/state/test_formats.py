@@ -16,7 +16,7 @@ from airflow_keras_remote.metrics.history import MetricHistory
 from airflow_keras_remote.runtime.file_store import FileStore
 from airflow_keras_remote.spec.pathways import ProxyContext
 from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.history import Ledger
+from airflow_keras_remote.state.ledger import Ledger
 from airflow_keras_remote.state.records import TaskTry
 
 
@@ -51,7 +51,7 @@ def test_no_field_of_a_record_or_a_context_is_lost(store):
     for folder in (store / "jobs").iterdir():
         (ledger := Ledger(FileStore(folder))).load()
         for path in (folder / "records").iterdir():
-            assert keeps(json.loads(path.read_text()), asdict(ledger._known[path.name])), path.name
+            assert keeps(json.loads(path.read_text()), asdict(ledger._files[path.name].record)), path.name
     for name, kind in (("job-context.json", JobContext), ("proxy-context.json", ProxyContext)):
         stored = json.loads((store / name).read_text())
         assert keeps(stored, kind.from_dict(stored).to_dict())

@@ -20,6 +20,8 @@ SETTINGS = {
     # A file is still parsed again as soon as it changes.
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
+    # So that it does not cover for a task that fails to stop its own job. Its own tests turn it on.
+    "AIRFLOW__KERAS_REMOTE__SWEEP_INTERVAL": "0",
     "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
 }
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from airflow_keras_remote.backends.kubernetes.api import KubernetesApi
 from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.runtime.protocol import MAX_LOG_CHUNK_BYTES, HostStart, log_chunk_key, pod_key
-from airflow_keras_remote.state.history import Ledger
+from airflow_keras_remote.state.ledger import Ledger
 
 _MAX_READ_BYTES = 32 * MAX_LOG_CHUNK_BYTES
 _STAMP_LENGTH = len("2026-01-01T00:00:00.000000000Z")

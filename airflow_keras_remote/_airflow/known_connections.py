@@ -1,0 +1,28 @@
+"""Finds the ``keras_remote`` connections of this Airflow."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from airflow.providers.common.compat.sdk import conf
+
+from airflow_keras_remote._airflow.internals import stored_connection_ids
+from airflow_keras_remote.errors import ConfigurationError
+from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
+from airflow_keras_remote.spec.target import DEFAULT_CONN_ID, Target
+
+
+def known_connections() -> dict[str, Target]:
+    """Those in a secrets backend cannot be listed. The default is tried, and the others can be named in the config."""
+    from_env = [
+        name.removeprefix("AIRFLOW_CONN_").lower()
+        for name, value in os.environ.items()
+        if name.startswith("AIRFLOW_CONN_") and "keras_remote" in value.replace("-", "_")
+    ]
+    named = str(conf.get("keras_remote", "connections", fallback="")).replace(",", " ").split()
+    found = {}
+    for conn_id in [DEFAULT_CONN_ID, *sorted({*stored_connection_ids(KerasRemoteHook.conn_type), *from_env, *named})]:
+        with contextlib.suppress(ConfigurationError):
+            found[conn_id] = KerasRemoteHook(conn_id).target()
+    return found

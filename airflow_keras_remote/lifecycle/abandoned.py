@@ -1,0 +1,60 @@
+"""Whether anybody still wants a job that is alive."""
+
+from __future__ import annotations
+
+import time
+from typing import Protocol
+
+from airflow_keras_remote.lifecycle.decide import Wait
+from airflow_keras_remote.lifecycle.watch import watch
+from airflow_keras_remote.state.history import History
+from airflow_keras_remote.state.records import Owner
+
+_GIVEN_UP = ("failed", "skipped", "upstream_failed", "removed")
+
+
+class Runs(Protocol):
+    """What Airflow knows."""
+
+    def has_ended(self, owner: Owner) -> bool | None:
+        """Whether the owner's DAG run is over, or deleted. None where it may be another Airflow's."""
+
+    def state(self, owner: Owner, task_id: str) -> str | None: ...
+
+    def is_active(self, owner: Owner, task_id: str) -> bool: ...
+
+
+def has_ended(owner: Owner, runs: Runs) -> bool | None:
+    """A Client's job has no DAG run that could still need it."""
+    return owner.is_client or runs.has_ended(owner)
+
+
+def is_abandoned(history: History, runs: Runs) -> bool:
+    """For a task's job. One whose worker has died is not abandoned while a retry is to come."""
+    attempt = history.latest
+    assert attempt
+    owner = history.rounds[attempt.launch.round].owner
+    tasks = {owner.task_id, *(each.task_id for each in attempt.followed)}
+    ended = runs.has_ended(owner)
+    if ended is None:
+        return time.time() > attempt.launch.end_by
+    if ended:
+        # In a run that is over nothing is retried or resumed.
+        return all(runs.state(owner, task_id) != "running" for task_id in tasks)
+    if any(runs.is_active(owner, task_id) for task_id in tasks):
+        return False
+    # With no state it was cleared or deleted. A submit that has succeeded has steps still to come.
+    if runs.state(owner, owner.task_id) in (*_GIVEN_UP, None):
+        return True
+    to_the_end = {each.task_id for each in attempt.followed if each.to_the_end}
+    return any(runs.state(owner, task_id) in (*_GIVEN_UP, "success") for task_id in to_the_end)
+
+
+def client_job_is_over(history: History, now: float) -> bool:
+    """Nobody need follow a Client's job, so it is left alone for as long as it may be at work."""
+    attempt = history.latest
+    assert attempt
+    never_started = not attempt.running and now > attempt.launch.start_by
+    told_to_stop = any(ending.status == "interrupted" for ending in attempt.exit)
+    ended = attempt.outcome or not isinstance(watch(history, attempt.launch.round, now), Wait)
+    return bool(ended or never_started or told_to_stop)

@@ -1,0 +1,126 @@
+"""
+Reads a job's records into its history, and adds to them.
+
+A damaged record spoils only itself. Most count as missing, and the lifecycle writes them again. A round's and a
+launch's have a copy. A host's exit has none, and what cannot be proved is no success.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from airflow_keras_remote.runtime.protocol import RECORDS, Abort, AttemptKeys, HostStart, Moment, encode, pod_key
+from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.state.history import Attempt, History, task_key
+from airflow_keras_remote.state.record_files import MAX_RECORD_BYTES, RecordFile, record_digest
+from airflow_keras_remote.state.records import Created, Following, Round, TaskTry
+
+_FAILURES = ("failed", "out_of_memory", "timed_out", "could_not_start")
+
+
+class Ledger:
+    """A load costs one listing, and one read for each record that is new or damaged."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._records = store.at(RECORDS)
+        self._files: dict[str, RecordFile] = {}
+
+    def load(self) -> History:
+        files = [self._read(file) for file in map(RecordFile.named, self._records.keys()) if file]
+        history = History(size=sum(file.record is not None for file in files))
+        history.damaged = {self._records.uri(file.name): file.problem for file in files if file.problem}
+        copies = [file.record for file in files if isinstance(file.record, Created)]
+        files = [self._restored(file, copies) for file in files]
+
+        attempts: dict[int, Attempt] = {}
+        for file in sorted(files, key=lambda file: (file.scope != "round", file.kind != "launch")):
+            if file.kind == "opened" and file.record:
+                history.rounds[file.number], history.digests[file.number] = file.record, record_digest(file.text)
+                history.unknown_fields[file.number] = list(file.unknown_fields)
+            elif file.kind == "cancelled":
+                history.cancelled_rounds.add(file.number)
+            # A listing is no snapshot: it can show a record and miss the slightly older one that it belongs to.
+            elif file.kind == "launch" and file.record and file.record.round in history.rounds:
+                attempts[file.number] = Attempt(file.record)
+            elif file.scope == "attempt" and file.number in attempts:
+                _fill(attempts[file.number], file, self._records.uri)
+        history.attempts = [_with_blame(attempts[serial]) for serial in sorted(attempts)]
+
+        launched_rounds = [file.record.round for file in files if file.kind == "launch" and file.record]
+        history.highest_round = max([0, *launched_rounds, *(file.number for file in files if file.scope == "round")])
+        history.highest_serial = max([0, *(file.number for file in files if file.scope == "attempt")])
+        needed_from = {"opened": max(history.rounds, default=0), "launch": history.next_serial}
+        lost = (file for file in files if not file.record and file.number >= needed_from.get(file.kind, 1e10))
+        history.beyond_repair = next((file.problem for file in lost), "")
+        return history
+
+    def add_to_round(self, number: int, kind: str, record: Round | Moment) -> bool:
+        return self.store.create(f"{RECORDS}/round-{number}.{kind}.json", encode(record))
+
+    def add(self, serial: int, kind: str, record: object) -> bool:
+        """Add a record to an attempt, unless a sound one of its kind is there, and say whether it was added."""
+        subject = ""
+        if isinstance(record, TaskTry | Following):
+            subject = f"{task_key(record.task_id)}-{record.try_number}"
+        elif isinstance(record, HostStart):
+            subject = pod_key(record.host, record.uid)
+        key = AttemptKeys(serial).record(kind, subject)
+        known = self._files.get(key.removeprefix(f"{RECORDS}/"))
+        # Otherwise a try whose note says something else would write it for ever.
+        outdated = known and isinstance(record, Following) and known.record != record
+        if known and kind != "launch" and (known.problem or outdated):
+            self.store.write(key, encode(record))
+            del self._files[known.name]
+            return True
+        return self.store.create(key, encode(record))
+
+    def add_created(self, attempt: Attempt, at: float) -> None:
+        names = (f"round-{attempt.launch.round}.opened.json", f"attempt-{attempt.launch.serial}.launch.json")
+        opened, launch = (self._files[name].text for name in names)
+        # A manifest can be large, and the copy must stay small enough to be read.
+        opened = opened if len(opened) < MAX_RECORD_BYTES // 4 else ""
+        self.add(attempt.launch.serial, "created", Created(at, opened, launch))
+
+    def _read(self, file: RecordFile) -> RecordFile:
+        if file.name not in self._files or self._files[file.name].problem:
+            data = self._records.read(file.name, MAX_RECORD_BYTES) or b""
+            self._files[file.name] = file.holding(data, self._records.uri(file.name))
+        return self._files[file.name]
+
+    def _restored(self, file: RecordFile, copies: list[Created]) -> RecordFile:
+        if not file.problem or file.kind not in ("opened", "launch"):
+            return file
+        texts = (each.round if file.kind == "opened" else each.launch for each in copies)
+        candidates = (file.holding(text.encode(errors="replace"), self._records.uri(file.name)) for text in texts)
+        return next((each for each in candidates if each.record), file)
+
+
+def _fill(attempt: Attempt, file: RecordFile, uri: Callable[[str], str]) -> None:
+    record, launch = file.record, attempt.launch
+    if record is None:
+        # The file's name, or its being there, says what matters.
+        if file.kind == "started" and (pod := re.fullmatch(r"host-([0-9]{1,9})-(.+)", file.subject)):
+            record = HostStart(int(pod[1]), pod[2], launch.at)
+        elif file.kind == "running":
+            record = Moment(launch.start_by)
+        elif file.kind == "abort":
+            record = Abort(launch.at)
+        elif file.kind == "exit":
+            attempt.unreadable_exit = uri(file.name)
+    if record is None or getattr(record, "workload", "") not in ("", launch.workload):
+        return
+    if isinstance(several := getattr(attempt, file.kind), list):
+        several.append(record)
+    else:
+        setattr(attempt, file.kind, record)
+
+
+def _with_blame(attempt: Attempt) -> Attempt:
+    """Where the abort record names no host, those that failed name themselves."""
+    failures = [ending for ending in attempt.exit if ending.status in _FAILURES]
+    if attempt.abort and not attempt.first_failure and not attempt.outcome and failures:
+        attempt.abort = replace(attempt.abort, first_failure=min(failures, key=lambda ending: ending.at))
+    return attempt
