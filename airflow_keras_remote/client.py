@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -20,6 +20,7 @@ from airflow_keras_remote.errors import (
 )
 from airflow_keras_remote.handle import JobHandle
 from airflow_keras_remote.images.project import Origin
+from airflow_keras_remote.interruption import cancelled_if_interrupted, raise_if_exiting
 from airflow_keras_remote.lifecycle.decide import Wait
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.lifecycle.job import Job
@@ -101,12 +102,17 @@ class Client:
             return self._launch(self._request(python_callable, options, log_hosts))
 
     def rerun(
-        self, name: str, *, confirm: str | None = None, log_hosts: LogHosts = "all", **changes: Unpack[JobOptions]
+        self,
+        name: str | JobHandle,
+        *,
+        confirm: str | None = None,
+        log_hosts: LogHosts = "all",
+        **changes: Unpack[JobOptions],
     ) -> JobHandle:
         """
         Launch a job's stored code, on its exact image, as a new job with outputs and checkpoints of its own.
 
-        :param changes: ``env``, ``op_kwargs`` and ``container_resources`` change only the keys that they name.
+        :param changes: ``env``, ``inputs``, ``op_kwargs`` and ``container_resources`` change only the keys that they name.
         :param confirm: Stored secrets and pod fields are not used unasked. Give them again, or pass the token from
             the error that shows them.
         """
@@ -114,9 +120,13 @@ class Client:
             original = self._find(name)
             owner = original.history.rounds[original.context.round].owner
             request = self._request(None, changes, log_hosts, label=owner.part.rpartition("@")[0] or owner.task_id)
+            if not changes.get("code"):
+                self._log(
+                    f"Using the code that is stored with {original.context.name}, not the files that are here now."
+                )
             return self._launch(as_rerun(request, original, confirm, Path(scratch)))
 
-    def attach(self, name: str, *, confirm: str | None = None) -> JobHandle:
+    def attach(self, name: str | JobHandle, *, confirm: str | None = None) -> JobHandle:
         """
         Return the handle of any job on the store, a task's too.
 
@@ -151,6 +161,8 @@ class Client:
             raise InvalidJobError(f"The first argument is a function. For a command, write command={function!r}.")
         if "conn_id" in options:
             raise InvalidJobError("conn_id belongs to the Client, not to its jobs: Client(conn_id=...).")
+        if isinstance(args := options.get("op_args"), str | bytes | Mapping) or not isinstance(args, Collection | None):
+            raise InvalidJobError(f"op_args must be a list, as in op_args=[{args!r:.50}]. Names go in op_kwargs.")
         refuse_unknown_names(options, [*OPTIONS, "python_callable", "log_hosts"], "The Client")
         return Request(
             target=self._target,
@@ -169,13 +181,11 @@ class Client:
         return handle
 
     def _see_through(self, follower: Follower) -> Any:
-        try:
+        handle = JobHandle(follower.job.context, self._services, self._log, "drive")
+        with cancelled_if_interrupted(handle, self._log):
             while not follower.ending:
                 time.sleep(follower.poll())
-        except BaseException:
-            self._log(f"Stopping {follower.job.context.name}.")
-            JobHandle(follower.job.context, self._services, self._log, "drive")._cancel("Its Client was interrupted.")
-            raise
+                raise_if_exiting()
         return follower.finish()
 
     def _handle(self, name: str, history: History, confirm: str | None) -> JobHandle:
@@ -190,8 +200,8 @@ class Client:
             return JobHandle(context, self._services, self._log, "settle", str(question))
         return JobHandle(context, self._services, self._log, "drive")
 
-    def _find(self, name: str) -> Job:
-        storage = self._services.store(self._target)
+    def _find(self, wanted: str | JobHandle) -> Job:
+        name, storage = wanted.name if isinstance(wanted, JobHandle) else wanted, self._services.store(self._target)
         names = catalog.job_names(storage)
         fitting = [name] if name in names else [each for each in names if name in each]
         if len(fitting) > 1:

@@ -7,26 +7,30 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
-from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError, UnavailableError, public_errors
+from airflow_keras_remote.errors import (
+    ConfigurationError,
+    DamagedRecordError,
+    KerasRemoteError,
+    UnavailableError,
+    public_errors,
+)
 from airflow_keras_remote.lifecycle.decide import (
     NOT_RESTARTED,
     STOP_TIMEOUT_SECONDS,
     Caller,
-    Done,
-    Fail,
     Role,
-    Superseded,
     Wait,
 )
 from airflow_keras_remote.lifecycle.follower import Follower
+from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.watch import Status, status_of
 from airflow_keras_remote.services import Services
 from airflow_keras_remote.spec.values import LogHosts, check_log_hosts
 from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.records import BY_CLIENT, BY_HAND, OutcomeKind
+from airflow_keras_remote.state.records import BY_CLIENT, BY_HAND
 
-Status = Literal["waiting", "running"] | OutcomeKind
 # Only for a job that nobody is waiting for, so a slower pace will do.
 _BACKGROUND_POLL_SECONDS = 2
 
@@ -101,22 +105,29 @@ class JobHandle:
                 return
             time.sleep(pause)
 
-    def cancel(self) -> None:
+    def cancel(self, reason: str = "It was cancelled by a Client.") -> None:
         """Stop the job, unless it has ended, and wait for its hosts to go. Its task fails, with no retry."""
-        self._cancel("It was cancelled by a Client.")
-
-    def _cancel(self, cause: str) -> None:
-        follower = self._look("watch")
-        job, until = follower.job, time.monotonic() + STOP_TIMEOUT_SECONDS
+        job, watcher = Job(self._context, self._services, _ignore), Caller(BY_CLIENT, "finished", role="watch")
+        until = time.monotonic() + STOP_TIMEOUT_SECONDS
         with public_errors():
-            if not follower.ending:
-                job.stop(BY_HAND, "cancelled", cause)
-            if not (latest := job.load().latest) or not latest.outcome:
-                return
+            try:
+                # Again, where a preemption's restart came between our look and our word.
+                while isinstance(job.advance(watcher), Wait):
+                    if time.monotonic() > until:
+                        return job.stop_without_records()
+                    job.stop(BY_HAND if job.history.latest else BY_CLIENT, "cancelled", reason)
+            except DamagedRecordError:
+                return job.stop_without_records()
             # The runners stop at the record alone, even where this Client cannot reach their machine or cluster.
             with contextlib.suppress(ConfigurationError, UnavailableError):
-                while job.clean_up(is_active=lambda _: True) and time.monotonic() < until:
+                ended = job.history.latest and job.history.latest.outcome
+                while ended and job.clean_up(is_active=lambda _: True) and time.monotonic() < until:
                     time.sleep(0.5)
+        return None
+
+    def summary(self) -> str:
+        """Return the table that closes a job's log: its verdict, times and image. Empty until it has ended."""
+        return self._look("watch").summary
 
     def _look(self, role: Role) -> Follower:
         """Poll once. An outage is an error here, since the answer would be a guess."""
@@ -162,17 +173,7 @@ class JobHandle:
 
 
 def _status(follower: Follower) -> Status:
-    match follower.ending:
-        case Done():
-            return "skipped" if follower.skipped else "succeeded"
-        case Fail(attempt, outcome):
-            return "cancelled" if attempt.cancelled_by_hand else outcome.kind
-        case Superseded():
-            return "cancelled"
-    attempts = follower.job.history.attempts_of(follower.job.context.round)
-    if not attempts or (attempts[-1].outcome and attempts[-1].outcome.kind == "preempted"):
-        return "waiting"
-    return "running" if attempts[-1].running else "waiting"
+    return status_of(follower.job.history, follower.job.context.round, follower.ending)
 
 
 def _ignore(text: str) -> None:

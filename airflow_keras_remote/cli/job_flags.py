@@ -30,11 +30,11 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_argument("--kwarg", action="append", type=pair, metavar="NAME=VALUE", help="a keyword argument, likewise")
     flags.add_argument("--requirements", metavar="FILE", help="build the image from this file")
     flags.add_argument("--package", action="append", metavar="REQUIREMENT", help="build the image with this package")
-    for name, (hint, text) in _declarations().items():
+    for name, text in _docstrings().items():
         flag = f"--{name.replace('_', '-')}"
         if name in _DOCUMENTS:
             flags.add_argument(flag, metavar="FILE", help=f"{text} A YAML file, or JSON.")
-        elif hint.startswith("Annotated[Given[Mapping") and name not in (*_WORK, "body"):
+        elif OPTIONS[name].by_key:
             flags.add_argument(flag, action="append", type=pair, metavar="NAME=VALUE", help=text)
         elif name not in _WORK:
             flags.add_argument(flag, help=text)
@@ -73,6 +73,8 @@ def pair(text: str) -> tuple[str, str]:
 
 
 def _value(text: str) -> Any:
+    if text in ("True", "False", "None"):
+        return ast.literal_eval(text)
     try:
         return json.loads(text)
     except ValueError:
@@ -89,11 +91,11 @@ def _document(name: str, text: str) -> dict[str, Any]:
     return document
 
 
-def _declarations() -> dict[str, tuple[str, str]]:
-    """Return each option's type and docstring. Python keeps neither as text."""
+def _docstrings() -> dict[str, str]:
+    """Editors show a field's docstring, and Python does not keep it."""
     (declared,) = ast.parse(inspect.getsource(JobOptions)).body
     return {
-        ast.unparse(field.target): (ast.unparse(field.annotation), ast.literal_eval(text.value))
+        ast.unparse(field.target): ast.literal_eval(text.value)
         for field, text in itertools.pairwise(ast.iter_child_nodes(declared))
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
     }

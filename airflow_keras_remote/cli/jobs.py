@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from argparse import Namespace
 from datetime import UTC, datetime
 
@@ -10,8 +11,9 @@ from airflow_keras_remote.cli.connection import open_client
 from airflow_keras_remote.cli.output import show
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.lifecycle import garbage
+from airflow_keras_remote.lifecycle.decide import Wait
+from airflow_keras_remote.lifecycle.watch import status_of, watch
 from airflow_keras_remote.state import catalog
-from airflow_keras_remote.state.history import Attempt
 
 
 def jobs(arguments: Namespace) -> None:
@@ -21,12 +23,15 @@ def jobs(arguments: Namespace) -> None:
         print(problem, file=sys.stderr)
     rows = []
     for name, history in sorted(histories.items(), key=lambda item: catalog.last_change(item[1])):
-        if (attempt := history.latest) and (arguments.all or catalog.is_live(history)):
+        if not (attempt := history.latest):
+            continue
+        step = watch(history, attempt.launch.round, time.time())
+        if arguments.all or isinstance(step, Wait):
             opened = history.rounds[attempt.launch.round]
             index = f"[{opened.owner.map_index}]" if opened.owner.map_index >= 0 else ""
             row = {
                 "job": name,
-                "state": _state(attempt),
+                "state": status_of(history, attempt.launch.round, step),
                 "attempt": attempt.launch.attempt,
                 "accelerator": f"{opened.spec.slices} x " * (opened.spec.slices > 1) + opened.spec.accelerator.name,
                 "launched": datetime.fromtimestamp(attempt.launch.at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -43,21 +48,17 @@ def logs(arguments: Namespace) -> None:
     job = open_client(arguments).attach(arguments.job)
     for line in job.logs(follow=arguments.follow, hosts=arguments.host or "all"):
         print(line, flush=True)
-    if summary := job._look("watch").summary:
+    if summary := job.summary():
         print(summary)
 
 
 def cancel(arguments: Namespace) -> None:
     job = open_client(arguments).attach(arguments.job)
-    history = job._look("watch").job.history
-    if not catalog.is_live(history) and job.status() != "waiting":
-        raise KerasRemoteError(f"{job.name} is not running, so there is nothing to cancel.")
-    job._cancel("It was cancelled from the command line.")
-    has_task = not history.rounds[max(history.rounds)].owner.is_client
-    if (ended := job.status()) not in ("cancelled", "waiting", "running"):
-        print(f"{job.name} had already ended: {ended}.")
-    else:
-        print(f"Cancelled {job.name}." + " Its task fails, and is not retried." * has_task)
+    was_live = job.status() in ("waiting", "running")
+    job.cancel("It was cancelled from the command line.")
+    if not was_live or job.status() != "cancelled":
+        raise KerasRemoteError(f"{job.name} is not running, so there is nothing to cancel. Its state: {job.status()}.")
+    print(f"Cancelled {job.name}." + " Its task fails, and is not retried." * (job._role == "watch"))
 
 
 def gc(arguments: Namespace) -> bool:
@@ -68,11 +69,3 @@ def gc(arguments: Namespace) -> bool:
     rows = garbage.collect(client._target, client._services, RunsFromTheDatabase(), retention, arguments.dry_run)
     show(rows, arguments.json, "There is nothing to remove.")
     return any(row["action"] == garbage.FAILED for row in rows)
-
-
-def _state(attempt: Attempt) -> str:
-    if attempt.outcome:
-        return attempt.outcome.kind
-    if len(attempt.exit) >= len(attempt.started) > 0 and any(each.status != "interrupted" for each in attempt.exit):
-        return "ended"
-    return "running" if attempt.running else "waiting"

@@ -7,6 +7,7 @@ import functools
 import importlib
 import json
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from airflow_keras_remote.cli.job_flags import job_options
 from airflow_keras_remote.client import Client
 from airflow_keras_remote.errors import InvalidJobError, JobError, did_you_mean
 from airflow_keras_remote.handle import JobHandle
+from airflow_keras_remote.interruption import cancelled_if_interrupted
 from airflow_keras_remote.packaging.payload import NamedFunction
 from airflow_keras_remote.submission.grants import ConfirmationNeeded
 
@@ -27,7 +29,7 @@ def run(arguments: Namespace) -> int:
     if arguments.command:
         options["command"] = arguments.command
         # A command that names a file here, as in "python train.py", would not find it in the image.
-        if any(_is_file_here(word) for word in arguments.command):
+        if any(_is_file_here(word) for word in " ".join(arguments.command).split()):
             options.setdefault("code", ".")
     if not (arguments.function or arguments.command or "body" in options):
         raise InvalidJobError("Say what to run: FILE:FUNCTION, or a command after --.")
@@ -73,13 +75,10 @@ def _agrees() -> bool:
 
 
 def _follow(job: JobHandle, log: Callable[[str], None]) -> Any:
-    try:
+    with cancelled_if_interrupted(job, log):
         for line in job.logs(hosts="auto"):
             log(line)
-    except BaseException:
-        job.cancel()
-        raise
-    log(job._look("watch").summary)
+    log(job.summary())
     return job.result()
 
 
@@ -108,15 +107,42 @@ def _find_function(given: str) -> Callable[..., Any]:
         raise InvalidJobError(f"There is no file {path}.")
     top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     module = ".".join(path.relative_to(top).with_suffix("").parts)
-    sys.path[:0] = [str(top), str(Path.cwd())]
+    if not all(map(str.isidentifier, module.split("."))) or module.partition(".")[0] in sys.stdlib_module_names:
+        raise InvalidJobError(
+            f"{file} cannot be imported as {module!r}. Give it a name that Python has no other use for."
+        )
     try:
-        names = vars(importlib.import_module(module))
-    except ModuleNotFoundError:
-        # The file imports what only the job's image has, such as Keras.
-        nodes = ast.walk(ast.parse(path.read_bytes()))
-        names = {each.name: NamedFunction(path, module, name) for each in nodes if isinstance(each, ast.FunctionDef)}
+        nodes = list(ast.walk(ast.parse(path.read_bytes(), file)))
+    except SyntaxError as error:
+        raise InvalidJobError(f"{file} is not valid Python: {error}") from None
+    names = {_name_bound_by(node) for node in nodes}
     if name not in names:
         raise InvalidJobError(f"{file} has no function {name!r}.{did_you_mean(name, names)}")
-    # A task's own function, where the file is a DAG's.
-    function: Callable[..., Any] = names[name].function if hasattr(names[name], "operator_class") else names[name]
+    sys.path[:0] = [str(top), str(Path.cwd())]
+    if not any(map(_needs_this_machine, nodes)):
+        # Only the job imports it: it may need Keras, or do work as it is imported.
+        return NamedFunction(path, module, name)
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (SystemExit, ImportError, AttributeError) as error:
+        raise InvalidJobError(
+            f"{file} uses Airflow or the Client, so it is imported here, and that failed: {error!r}"
+        ) from None
+    function: Callable[..., Any] = found.function if hasattr(found, "operator_class") else found
     return function
+
+
+def _name_bound_by(node: ast.AST) -> str:
+    match node:
+        case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+            return name
+        case ast.alias():
+            return node.asname or node.name
+    return ""
+
+
+def _needs_this_machine(node: ast.AST) -> bool:
+    """Whether it is an import that no job could make, as a DAG's file has."""
+    modules = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+    modules += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
+    return any(re.match(r"airflow\b|airflow_keras_remote\b(?!\.runtime)", each) for each in modules)

@@ -8,6 +8,7 @@ adopts: so those that succeeded are returned, and only the others run again.
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -32,6 +33,7 @@ from airflow_keras_remote.state.records import OutcomeKind, Owner
 # To its jobs, each of the task's tries is a block of tries, one for each of job_retries.
 MAX_JOB_RETRIES = 999
 _THREADS_FOR_STOPPING = 32
+_CONCURRENT_ON_A_CLUSTER = 16
 
 
 def members_of(stage: Job) -> Store:
@@ -57,10 +59,14 @@ class Stage:
         self._running: set[Future[None]] | None = None
         self._files = contextlib.ExitStack()
 
-    def plan(self, parts: Sequence[Part], max_concurrent: int, retries: int, files: contextlib.ExitStack) -> None:
+    def plan(
+        self, parts: Sequence[Part], image: str, max_concurrent: int | None, retries: int, files: contextlib.ExitStack
+    ) -> None:
         """Have the first poll begin these jobs. ``files`` holds their payloads, and is closed with the stage."""
-        self._parts, self._retries, self._files = parts, min(retries, MAX_JOB_RETRIES), files
-        self._threads = ThreadPoolExecutor(max_concurrent)
+        self._parts = [replace(part, spec=replace(part.spec, image=image)) for part in parts]
+        self._retries, self._files = min(retries, MAX_JOB_RETRIES), files
+        usual = os.cpu_count() if self.job.context.place.backend == "local" else _CONCURRENT_ON_A_CLUSTER
+        self._threads = ThreadPoolExecutor(max_concurrent or usual)
 
     def poll(self) -> float:
         if self._running is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
 from airflow_keras_remote.lifecycle.decide import (
     NOT_RESTARTED,
@@ -18,8 +19,9 @@ from airflow_keras_remote.lifecycle.decide import (
 from airflow_keras_remote.lifecycle.verdict import earned_success, outcome_of_exit
 from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS
 from airflow_keras_remote.state.history import Attempt, History
-from airflow_keras_remote.state.records import Outcome
+from airflow_keras_remote.state.records import Outcome, OutcomeKind
 
+Status = Literal["waiting", "running"] | OutcomeKind
 # Whoever drives the job has recorded its outcome by then, if anyone does.
 _OVERDUE_SECONDS = 4 * STOP_GRACE_SECONDS
 
@@ -43,6 +45,19 @@ def watch(history: History, round_number: int, now: float) -> Wait | Ending:
         return Wait(NOT_RESTARTED)
     ended = replace(attempt, outcome=(outcome := skipped_if_asked(outcome, spec)))
     return Done(ended) if outcome.kind in ("succeeded", "skipped") else Fail(ended, outcome)
+
+
+def status_of(history: History, round_number: int, step: Wait | Ending | None) -> Status:
+    match step:
+        case Done(attempt):
+            return attempt.outcome.kind if attempt.outcome else "succeeded"
+        case Fail(attempt, outcome):
+            return "cancelled" if attempt.cancelled_by_hand else outcome.kind
+        case Superseded():
+            return "cancelled"
+    attempts = history.attempts_of(round_number)
+    preempted = attempts and attempts[-1].outcome and attempts[-1].outcome.kind == "preempted"
+    return "running" if attempts and attempts[-1].running and not preempted else "waiting"
 
 
 def _plain_failure(attempt: Attempt) -> Outcome | None:

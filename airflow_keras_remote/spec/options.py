@@ -40,6 +40,8 @@ class Option:
     """Its field in ``JobSpec``, where the names differ."""
     with_manifest: bool = False
     """It may be given beside ``body``."""
+    by_key: bool = False
+    """It is a dict whose keys can be given one by one: by a flag for each, or to ``rerun``."""
     grants_power: bool = False
     """It decides what a job can reach, so a value on the store, where jobs write, is never simply believed."""
 
@@ -79,13 +81,15 @@ class JobOptions(TypedDict, total=False):
     """Pathways(...) for servers of the job's own, or the output of a proxy to a shared service."""
     image: Annotated[Given[Image], Option(values.check_image)]
     """An Image to build, or the reference of a container image. The default is Image()."""
-    env: Annotated[Given[Mapping[str, Any]], Option(values.check_variables)]
+    env: Annotated[Given[Mapping[str, Any]], Option(values.check_variables, by_key=True)]
     """Environment variables."""
-    secrets: Annotated[Given[Mapping[str, str]], Option(values.check_secrets, grants_power=True)]
+    secrets: Annotated[Given[Mapping[str, str]], Option(values.check_secrets, by_key=True, grants_power=True)]
     """More variables, by reference: variable:NAME, connection:ID, env:NAME or k8s:secret/key."""
-    inputs: Annotated[Given[Mapping[str, Source]], Option(values.check_inputs)]
+    inputs: Annotated[Given[Mapping[str, Source]], Option(values.check_inputs, by_key=True)]
     """Files or folders, as Data, each by the name of a variable that holds its local path in the job."""
-    container_resources: Annotated[Given[Mapping[str, Any]], Option(values.check_resources, stored_as="resources")]
+    container_resources: Annotated[
+        Given[Mapping[str, Any]], Option(values.check_resources, stored_as="resources", by_key=True)
+    ]
     """Each host's request and limit of cpu, memory and ephemeral-storage."""
     start_timeout: Annotated[Given[float | timedelta], Option(values.check_seconds, 3600, with_manifest=True)]
     """How long an attempt may wait for all its hosts."""

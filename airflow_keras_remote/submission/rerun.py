@@ -12,6 +12,8 @@ from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.packaging.payload import Payload
 from airflow_keras_remote.runtime.call import call_again
 from airflow_keras_remote.runtime.protocol import CALL, CODE
+from airflow_keras_remote.spec.accelerators import parse_accelerator
+from airflow_keras_remote.spec.options import OPTIONS
 from airflow_keras_remote.spec.source import Source
 from airflow_keras_remote.spec.validation import options_of
 from airflow_keras_remote.submission.grants import grants_in, unconfirmed
@@ -19,7 +21,8 @@ from airflow_keras_remote.submission.request import Original, Request
 
 # Shared with the original, a new job would write over its files.
 _NOT_SHARED = {"output_uri": None, "checkpoint_dir": None}
-_MERGED_BY_KEY = ("env", "container_resources")
+# Secrets are given whole, so that none of the stored ones comes along unasked.
+_MERGED_BY_KEY = [name for name, option in OPTIONS.items() if option.by_key and not option.grants_power]
 
 
 def as_rerun(request: Request, job: Job, confirm: str | None, scratch: Path) -> Request:
@@ -31,10 +34,12 @@ def as_rerun(request: Request, job: Job, confirm: str | None, scratch: Path) -> 
     )
     if changes.keys() & {"command", "script"}:
         stored |= {"command": None, "script": None}
+    if "accelerator" in changes and parse_accelerator(changes["accelerator"]).platform == "tpu":
+        stored["num_hosts"] = None
     kept = {name: value for name, value in stored.items() if name not in changes}
     if question := unconfirmed(job.context.name, grants_in(kept), confirm):
         raise question
-    options = stored | changes | {name: _merged(stored[name], changes.get(name, {})) for name in _MERGED_BY_KEY}
+    options = stored | changes | {name: _merged(stored[name] or {}, changes.get(name, {})) for name in _MERGED_BY_KEY}
 
     # Copied, so that the new job outlives the original's files. Never from a path that the record merely names.
     files, code = job.store.at(opened.payload), Payload(stored_code=opened.code_uri)
@@ -42,7 +47,8 @@ def as_rerun(request: Request, job: Job, confirm: str | None, scratch: Path) -> 
         files.download(CODE, scratch / CODE)
         code = Payload(scratch / CODE)
     code = replace(code, import_paths=opened.import_paths, data_since=opened.data_since or opened.at)
-    request = replace(request, options=options, original=Original(opened.spec, code))
+    inputs = {name: uri for name, uri in opened.spec.inputs.items() if name not in (changes.get("inputs") or {})}
+    request = replace(request, options=options, original=Original(replace(opened.spec, inputs=inputs), code))
     if opened.spec.work != "function":
         return request
     if given := [name for name in ("command", "script", "code", "body") if changes.get(name) is not None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
-from airflow_keras_remote.errors import InvalidJobError
+from airflow_keras_remote.errors import DamagedRecordError, InvalidJobError
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.lifecycle.outages import retry_outages
@@ -28,7 +27,6 @@ from airflow_keras_remote.submission.images import BuildWaiter, WantedImage, wai
 from airflow_keras_remote.submission.request import Request, StagePlan
 
 _Log = Callable[[str], None]
-_CONCURRENT_ON_A_CLUSTER = 16
 
 
 @overload
@@ -53,13 +51,13 @@ def _submit(
     target = request.target
     rounds = Rounds(target, request.owner, request.submitter, services)
     adopted = rounds.adopt(partial(is_as_submitted, request, stage, log))
-    if adopted and not stage:
+    if not adopted:
+        _stop_earlier_round(rounds, request, services, log, stage is not None)
+    elif stage:
+        log("This is a retry, so jobs that have succeeded are not run again.")
+    else:
         log(f"This is a retry, so it carries on with {adopted.name} and its stored code and options.")
         return Follower(adopted, request.caller, services, log, request.log_hosts)
-    if not adopted:
-        rounds.cancel_current(log)
-        if stage and (before := rounds.current()) and not rounds.is_overtaken():
-            Stage(before, request.caller, services, log).wait_until_stopped()
 
     # Check.
     options, spec = check(request, services.backend(target).accept, stage)
@@ -85,13 +83,16 @@ def _submit(
         # Launch.
         if not stage:
             return Follower(job, request.caller, services, log, request.log_hosts)
-        if adopted:
-            log("This is a retry, so jobs that have succeeded are not run again.")
-        usual = os.cpu_count() or 1 if target.backend == "local" else _CONCURRENT_ON_A_CLUSTER
-        parts = [replace(part, spec=replace(part.spec, image=image)) for part in parts]
         followed = Stage(job, request.caller, services, log)
-        followed.plan(parts, stage.max_concurrent or usual, stage.job_retries, files.pop_all())
+        followed.plan(parts, image, stage.max_concurrent, stage.job_retries, files.pop_all())
         return followed
+
+
+def _stop_earlier_round(rounds: Rounds, request: Request, services: Services, log: _Log, is_stage: bool) -> None:
+    rounds.cancel_current(log)
+    if is_stage and (before := rounds.current()) and not rounds.is_overtaken():
+        with contextlib.suppress(DamagedRecordError):
+            Stage(before, request.caller, services, log).wait_until_stopped()
 
 
 def _pack(request: Request, options: dict[str, Any], packer: Packer) -> Payload:

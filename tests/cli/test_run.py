@@ -28,14 +28,16 @@ def cli(tmp_path, monkeypatch):
     return lambda command, *words, **options: start(CLI, command, *fields, *words, **options)
 
 
-@pytest.mark.parametrize("header", ["", "import sklearn"], ids=["imported here", "imported only in the job"])
+@pytest.mark.parametrize(
+    "header", ["from airflow_keras_remote import Image", "import sklearn"], ids=["here", "in the job"]
+)
 def test_a_function_is_run_and_run_again(cli, tmp_path, header):
     (tmp_path / "train.py").write_text(header + TRAIN)
     output = output_of(cli("run", "train.py:fit", "--arg", "0.1", "--kwarg", "epochs=3", "--env", "FLAG=a=b"))
     assert "[host 0] fitting" in output
     assert json.loads(output[output.rindex("\n[") :]) == [0.1, 3, "a=b"]
-    output = output_of(cli("rerun", "fit", "--env", "FLAG=c", "--kwarg", "epochs=many"))
-    assert json.loads(output[output.rindex("\n[") :]) == [0.1, "many", "c"]
+    output = output_of(cli("rerun", "fit", "--env", "FLAG=c", "--kwarg", "epochs=False"))
+    assert json.loads(output[output.rindex("\n[") :]) == [0.1, False, "c"]
     assert "Did you mean 'fit'" in output_of(cli("run", "train.py:fitt"), 1)
 
 

@@ -131,6 +131,19 @@ def test_ctrl_c_stops_the_job_only_in_run(client, home, call, stops):
     assert (probe.is_alive(), len(client.jobs())) == (not stops, not stops)
 
 
+@pytest.mark.parametrize("how", ["SIGTERM", "a closed pipe", "Ctrl-C with the run in a thread"])
+def test_run_stops_its_job_however_it_is_cut_short(client, home, how):
+    call = "client.run(command='while echo working; do sleep 0.1; done', image=IMAGE)"
+    in_a_thread = f"import threading, time; threading.Thread(target=lambda: {call}).start(); time.sleep(600)"
+    read_until(script := start_script(in_a_thread if "thread" in how else call), "[host 0] working")
+    if how == "a closed pipe":
+        script.stdout.close()
+    else:
+        script.send_signal(signal.SIGTERM if how == "SIGTERM" else signal.SIGINT)
+    assert script.wait(120) != 0
+    assert client.attach("command").status() == "cancelled"
+
+
 def test_gc_leaves_a_working_job_and_keeps_the_error_of_one_that_ended(client, home):
     def gc(retention):
         # No DAG run is ever asked about.
@@ -182,6 +195,7 @@ def test_it_works_in_a_notebook_and_ships_only_the_modules_of_a_home_folder(home
         ([abs], {"args": [1]}, "Did you mean 'op_args'?"),
         ([abs], {"conn_id": "other"}, "Client(conn_id=...)"),
         (["python train.py"], {}, "write command='python train.py'"),
+        ([abs], {"op_args": {"rate": 1}}, "op_args must be a list"),
         ([], {}, "exactly one of"),
         ([lambda ds: ds], {}, "missing a required argument: 'ds'"),
     ],
