@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any, TypeVar, Unpack
 
 from airflow.providers.common.compat.sdk import TaskGroup
@@ -14,7 +15,7 @@ from airflow_keras_remote._airflow.steps import FOR_EVERY_STEP, GROUP_OPTIONS, O
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.metrics.gate import Gate, Quarantine, covers
-from airflow_keras_remote.metrics.readers import Reader
+from airflow_keras_remote.metrics.readers import Profile, Reader
 from airflow_keras_remote.metrics.sweep import points
 from airflow_keras_remote.operators import BuildImageOperator, RunAcceleratorJobOperator
 from airflow_keras_remote.operators.record import RecordOperator, RecordPlan
@@ -100,6 +101,8 @@ class Benchmark(TaskGroup):
             group = TaskGroup(point.id, parent_group=self, dag=self.dag) if point.id else self
             run = RunAcceleratorJobOperator(task_id="run", task_group=group, **step, **(_NOT_THE_VERDICT | job))
             run._slots = slots
+            if any(isinstance(reader, Profile) for reader in readers or ()):
+                run._check_workers = _require_xprof
             plan = RecordPlan(
                 benchmark=name,
                 labels=point.labels,
@@ -131,6 +134,11 @@ class Benchmark(TaskGroup):
             )
             self._builds.append((key, build))
         return build
+
+
+def _require_xprof() -> None:
+    if not find_spec("xprof"):
+        raise InvalidJobError("Profile() needs xprof on the workers. Install this package's extra: [profile].")
 
 
 def _listed(name: str, value: Item | Sequence[Item], kind: type[Item]) -> list[Item]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
@@ -121,9 +120,7 @@ class Client:
             owner = original.history.rounds[original.context.round].owner
             request = self._request(None, changes, log_hosts, label=owner.part.rpartition("@")[0] or owner.task_id)
             if not changes.get("code"):
-                self._log(
-                    f"Using the code that is stored with {original.context.name}, not the files that are here now."
-                )
+                self._log(f"Using the code stored with {original.context.name}, not the files that are here now.")
             return self._launch(as_rerun(request, original, confirm, Path(scratch)))
 
     def attach(self, name: str | JobHandle, *, confirm: str | None = None) -> JobHandle:
@@ -177,7 +174,7 @@ class Client:
         follower = submit(replace(request, caller=replace(request.caller, goal="launched")), self._services, self._log)
         self._see_through(follower)
         handle = JobHandle(follower.job.context, self._services, self._log, "drive", log_hosts=request.log_hosts)
-        threading.Thread(target=handle._keep_going, name=handle.name, daemon=True).start()
+        handle._keep_going()
         return handle
 
     def _see_through(self, follower: Follower) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ from airflow_keras_remote.lifecycle.decide import (
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.lifecycle.job import Job
 from airflow_keras_remote.lifecycle.watch import Status, status_of
+from airflow_keras_remote.runtime.store import StoreError
 from airflow_keras_remote.services import Services
 from airflow_keras_remote.spec.values import LogHosts, check_log_hosts
 from airflow_keras_remote.state.context import JobContext
@@ -57,6 +59,7 @@ class JobHandle:
         self._role = role
         self._why_not_restarted = why_not_restarted
         self._log_hosts = log_hosts
+        self._over = threading.Event()
 
     def __repr__(self) -> str:
         return f"<JobHandle {self.name}>"
@@ -140,10 +143,14 @@ class JobHandle:
     def _keep_going(self) -> None:
         """Restart the job after a preemption, and remove its workload at the end, while nobody waits for it."""
         follower = Follower(self._context, Caller(BY_CLIENT, "finished"), self._services, _ignore, None, output=_ignore)
-        # Whoever asks the handle meets the same error.
-        with contextlib.suppress(KerasRemoteError):
-            for _ in self._polls(follower):
-                time.sleep(_BACKGROUND_POLL_SECONDS)
+
+        def follow() -> None:
+            # Whoever asks the handle meets the same error.
+            with contextlib.suppress(KerasRemoteError, StoreError):
+                while not follower.ending and not self._over.wait(_BACKGROUND_POLL_SECONDS):
+                    follower.poll()
+
+        threading.Thread(target=follow, name=self.name, daemon=True).start()
 
     def _follow_to_the_end(self, timeout: float | None) -> Follower:
         follower, until = self._follower(self._role), time.monotonic() + (math.inf if timeout is None else timeout)
@@ -163,6 +170,8 @@ class JobHandle:
                     f"{self.name} needs another attempt, and this Client launches none. {self._why_not_restarted}"
                 )
                 explained = True
+            if follower.ending and follower.caller.role != "watch":
+                self._over.set()
             yield pause
 
     def _follower(

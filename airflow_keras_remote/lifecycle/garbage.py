@@ -18,7 +18,7 @@ from airflow_keras_remote.packaging.data import DATA, USED, last_used
 from airflow_keras_remote.runtime.store import Store, StoreError
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.state import catalog
-from airflow_keras_remote.state.context import job_folder
+from airflow_keras_remote.state.context import job_folder, job_name
 from airflow_keras_remote.state.history import History
 from airflow_keras_remote.state.records import BY_CLIENT
 
@@ -68,6 +68,12 @@ def collect(
         in_the_folder = catalog.live_job_names(storage) if storage.is_local else []
         names = sorted({*in_the_folder, *(each.job_name for each in workloads if not each.is_proxy)})
     histories, unreadable = catalog.histories(storage, names)
+    for name, history in list(histories.items()):
+        # Otherwise a job could hide behind a task that is still running.
+        opened = history.rounds[max(history.rounds)]
+        if catalog.is_live(history) and job_name(opened.place.storage, opened.owner) != name:
+            unreadable[name] = f"{storage.uri(job_folder(name))} is damaged: it names another owner"
+            del histories[name]
     found = [Garbage("job", name, problem, None) for name, problem in unreadable.items()]
     found += _abandoned_jobs(histories, target, services, runs)
     found += _stray_workloads(workloads, histories, unreadable, runs)

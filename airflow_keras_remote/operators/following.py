@@ -16,6 +16,7 @@ from airflow.providers.common.compat.sdk import (
     Context,
     XComArg,
 )
+from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.internals import is_under_test
@@ -102,6 +103,9 @@ class FollowingOperator(InterruptibleOperator):
             # Elsewhere it is Airflow that is being stopped, and the retry adopts the job.
             if is_under_test():
                 follower.stop_job("cancelled", "The test was interrupted.")
+                # Airflow 3 takes Ctrl-C for an error of the task's, and its retry would start the job again.
+                if AIRFLOW_V_3_0_PLUS:
+                    raise AirflowFailException("The test was interrupted.") from None
             raise
         except AirflowTaskTimeout:
             if self._goal == "finished":

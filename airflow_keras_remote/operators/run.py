@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 from airflow.providers.common.compat.sdk import Context
@@ -22,11 +23,16 @@ class RunAcceleratorJobOperator(JobOperator, WithOutputs):
         hosts and otherwise host 0. The host that fails is always shown.
     """
 
+    _check_workers: Callable[[], None] | None = None
+    """Raises where a later task would fail for what the workers lack, so that the job is spared."""
+
     def __init__(self, *, log_hosts: LogHosts = "auto", **options: Unpack[OperatorOptions]) -> None:
         super().__init__(**options)
         self.log_hosts = check_log_hosts(log_hosts)
 
     def _run(self, context: Context) -> Any:
+        if self._check_workers:
+            self._check_workers()
         ti = context["ti"]
         # A try that comes back from the triggerer may have submitted already. Any other has no XComs yet.
         submitted = self._resumed and ti.xcom_pull(task_ids=ti.task_id, key=JOB_KEY, map_indexes=ti.map_index)

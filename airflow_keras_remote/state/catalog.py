@@ -10,7 +10,7 @@ from airflow_keras_remote.errors import ConfigurationError, DamagedRecordError
 from airflow_keras_remote.runtime.protocol import RECORDS
 from airflow_keras_remote.runtime.store import Store, StoreError, StoreUnavailable
 from airflow_keras_remote.spec.target import Target
-from airflow_keras_remote.state.context import JobContext, job_folder, job_name
+from airflow_keras_remote.state.context import JobContext, job_folder
 from airflow_keras_remote.state.history import History
 from airflow_keras_remote.state.ledger import Ledger
 from airflow_keras_remote.state.record_files import RecordFile
@@ -40,9 +40,6 @@ def histories(storage: Store, names: Sequence[str] | None = None) -> tuple[dict[
             history = Ledger(storage.at(job_folder(name))).load()
             if history.beyond_repair:
                 raise DamagedRecordError(history.beyond_repair)
-            # Otherwise a job could hide behind a task that is still running.
-            if (opened := history.current_round) and job_name(opened.place.storage, opened.owner) != name:
-                raise DamagedRecordError(f"{storage.uri(job_folder(name))} is damaged: it names another owner.")
         except StoreUnavailable:
             raise
         except (ConfigurationError, StoreError) as error:

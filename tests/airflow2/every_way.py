@@ -31,5 +31,6 @@ with DAG("every_way", schedule="@once", start_date=datetime(2026, 1, 1), default
     RunAcceleratorJobOperator(task_id="killed", retries=1, **probe("killed"))
     RunAcceleratorJobOperator(task_id="marked", **probe("marked"))
     RunAcceleratorJobOperator(task_id="marked_deferred", deferrable=True, **probe("marked_deferred"))
+    RunAcceleratorJobOperator(task_id="orphan", **probe("orphan"))
     shout(AcceleratorJobGroup("group", retries=2, deferrable=True, **probe("group")).output)
     Benchmark("bench", python_callable=measure, gate=Gate("loss", max=11))

@@ -30,7 +30,8 @@ class Airflow2:
             "CORE__LOAD_EXAMPLES": "false",
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "CORE__EXECUTOR": "LocalExecutor",
-            "CORE__PARALLELISM": "6",
+            "CORE__PARALLELISM": "7",
+            "KERAS_REMOTE__SWEEP_INTERVAL": "10",
             "CORE__HOSTNAME_CALLABLE": "socket.gethostname",
             "SCHEDULER__JOB_HEARTBEAT_SEC": "2",
             "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": "3600",
@@ -87,7 +88,7 @@ def airflow2(tmp_path_factory):
     for member in psutil.wait_procs(family, 0)[1]:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()
-    for name in ("killed", "marked", "marked_deferred", "group"):
+    for name in ("killed", "marked", "marked_deferred", "group", "orphan"):
         Probe(airflow.home, name).order()
 
 
@@ -124,3 +125,11 @@ def test_the_gate_fails_a_run_and_a_clear_runs_it_from_zero(airflow2):
     airflow2.command("tasks", "clear", "every_way", "--task-regex", "bench.run", "--downstream", "--yes")
     airflow2.reaches("bench.record", "success")
     assert airflow2.result("bench.record") == [{"dimensions": {}, "status": "passed", "metrics": {"loss": 1}}]
+
+
+def test_a_job_whose_worker_died_on_its_last_try_is_swept(airflow2):
+    (probe := Probe(airflow2.home, "orphan")).has_begun()
+    psutil.Process(airflow2.task("orphan", "pid")).kill()
+    airflow2.reaches("orphan", "failed")
+    probe.stops()
+    eventually(lambda: "Removed the job kr-orphan" in (airflow2.home / "scheduler.log").read_text())

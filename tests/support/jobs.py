@@ -70,9 +70,7 @@ class Jobs:
             options=options,
             function=work if callable(work) else None,
             log_hosts=log_hosts,
-            submitter=Submitter(by, True, 0, 0),
-            caller=Caller(by, goal),
-            **self.request_fields,
+            **{"submitter": Submitter(by, True, 0, 0), "caller": Caller(by, goal), **self.request_fields},
         )
         self.followers.append(submit(request, self.services, self.log.append))
         return self.followers[-1]
