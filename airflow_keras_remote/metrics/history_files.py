@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import json
 import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
+from airflow_keras_remote.errors import ConfigurationError, DamagedRecordError
 from airflow_keras_remote.formats import decode
-from airflow_keras_remote.runtime.protocol import FORMAT
 from airflow_keras_remote.runtime.store import NotAFile, Store
 
 Record = TypeVar("Record")
@@ -32,18 +29,16 @@ class HistoryFiles:
 
     def read(self, key: str, kind: type[Record], is_sound: Callable[[Record], bool] = bool) -> Record | None:
         """Return None for a file that is absent or damaged."""
-        data = None
         try:
-            if (data := self.store.read(key, _MAX_FILE_BYTES)) is None:
-                self.damaged.discard(key)
-                return None
-            record = decode(kind, data, self.store.uri(key))
-            if _is_finite(record) and is_sound(record):
+            data = self.store.read(key, _MAX_FILE_BYTES)
+            record = None if data is None else decode(kind, data, self.store.uri(key))
+            if record is None or (_is_finite(record) and is_sound(record)):
                 self.damaged.discard(key)
                 return record
-        except (KerasRemoteError, NotAFile, RecursionError) as error:
-            if data and _is_newer(data):
-                raise NewerFormat(str(error)) from None
+        except (DamagedRecordError, NotAFile):
+            pass
+        except ConfigurationError as error:
+            raise NewerFormat(str(error)) from None
         self.skip(key, f"{self.store.uri(key)} is damaged, so the history goes on without it.")
         return None
 
@@ -58,12 +53,6 @@ class HistoryFiles:
             (self.store.create if once else self.store.write)(key, data)
         except NotAFile as error:
             self.skip(key, str(error))
-
-
-def _is_newer(data: bytes) -> bool:
-    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-        return type(version := json.loads(data)["format"]) is int and version > FORMAT
-    return False
 
 
 def _is_finite(value: object) -> bool:

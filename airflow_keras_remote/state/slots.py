@@ -16,7 +16,7 @@ from airflow_keras_remote.runtime.store import NotAFile, Store
 from airflow_keras_remote.spec.options import SlotPool
 from airflow_keras_remote.state import catalog
 from airflow_keras_remote.state.context import job_folder
-from airflow_keras_remote.state.history import Ledger
+from airflow_keras_remote.state.ledger import Ledger
 from airflow_keras_remote.state.records import Launch
 
 Record = TypeVar("Record")
@@ -138,7 +138,7 @@ def _read(store: Store, key: str, kind: type[Record]) -> Record | None:
     try:
         data = store.read(key, _RECORD_BYTES)
         return None if data is None else decode(kind, data, store.uri(key))
-    except (KerasRemoteError, NotAFile, RecursionError):
+    except (KerasRemoteError, NotAFile):
         raise _damaged(store, key) from None
 
 
