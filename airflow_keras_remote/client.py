@@ -120,7 +120,7 @@ class Client:
             owner = original.history.rounds[original.context.round].owner
             request = self._request(None, changes, log_hosts, label=owner.part.rpartition("@")[0] or owner.task_id)
             if not changes.get("code"):
-                self._log(f"Using the code stored with {original.context.name}, not the files that are here now.")
+                self._log(f"Using the code stored with {original.context.name}, not today's files.")
             return self._launch(as_rerun(request, original, confirm, Path(scratch)))
 
     def attach(self, name: str | JobHandle, *, confirm: str | None = None) -> JobHandle:

@@ -20,12 +20,12 @@ def cluster_namespace():
 
 
 @contextlib.contextmanager
-def google_airflow(cluster, namespace):
+def google_airflow(cluster, namespace, settings=None):
     """Yield an Airflow, the Google servers that it reaches the cluster through, and its connection's fields."""
     with (
         tempfile.TemporaryDirectory() as folder,
         FakeGoogle(folder, cluster) as google,
-        Airflow(Path(folder, "airflow"), google.env) as airflow,
+        Airflow(Path(folder, "airflow"), google.env | (settings or {})) as airflow,
     ):
         airflow.connect("google_cloud_default", google.connection_extra, "google_cloud_platform")
         rbac = (REPOSITORY / "docs/rbac.yaml").read_text()

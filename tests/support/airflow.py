@@ -45,7 +45,7 @@ class Run:
         return self.airflow.api("GET", f"{self.path}/taskInstances/{task_id}")
 
     def states(self):
-        tasks = self.airflow.api("GET", f"{self.path}/taskInstances")["task_instances"]
+        tasks = self.airflow.api("GET", f"{self.path}/taskInstances", limit=100)["task_instances"]
         return {ti["task_id"] + (f"[{ti['map_index']}]" if ti["map_index"] >= 0 else ""): ti["state"] for ti in tasks}
 
     def reaches(self, task_id, state, seconds=120):
