@@ -111,7 +111,7 @@ class Client:
         """
         Launch a job's stored code, on its exact image, as a new job with outputs and checkpoints of its own.
 
-        :param changes: ``env``, ``inputs``, ``op_kwargs`` and ``container_resources`` change only the keys that they name.
+        :param changes: ``env``, ``inputs``, ``op_kwargs`` and ``container_resources`` change only the keys given.
         :param confirm: Stored secrets and pod fields are not used unasked. Give them again, or pass the token from
             the error that shows them.
         """
