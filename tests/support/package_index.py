@@ -35,11 +35,18 @@ def wheel_hash(name, version):
     return f"sha256:{hashlib.sha256(wheel(name, version)).hexdigest()}"
 
 
+def _link(name, version):
+    file = f"{name}-{version}-py3-none-any.whl"
+    return f'<a href="{file}#{wheel_hash(name, version).replace(":", "=")}">{file}</a>'
+
+
 class PackageIndex(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.versions = {"jax": "1.0", "keras": "3.0", "mine": "1.0", "uv": "0.99"}
+        self.older = {}
         self.token = None
+        self.url = f"http://127.0.0.1:{self.server_port}/simple"
 
     def option(self, token=None):
         """The line that names this index. From now on it wants that token, if there is one."""
@@ -56,8 +63,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self.send_error(401)
         if not version:
             return self.send_error(404)
-        file = f"{name}-{version}-py3-none-any.whl"
-        body = wheel(name, version) if self.path.endswith(".whl") else f'<a href="{file}">{file}</a>'.encode()
+        if self.path.endswith(".whl"):
+            body = wheel(name, self.path.rpartition("/")[2].split("-")[1])
+        else:
+            body = "".join(_link(name, each) for each in (self.server.older.get(name), version) if each).encode()
         self.send_response(200)
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
@@ -74,6 +83,6 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving_packages():
     with PackageIndex() as index:
-        threading.Thread(target=index.serve_forever, daemon=True).start()
+        threading.Thread(target=index.serve_forever, args=(0.05,), daemon=True).start()
         yield index
         index.shutdown()
