@@ -66,11 +66,14 @@ class CloudBuild(RemoteBuild):
         self._status_said = ""
         self._lines: list[str] = []
 
-    def is_running(self) -> bool:
+    def is_building(self, image: str) -> bool:
         try:
-            self._refresh()
+            self._read()
         except NotFound:
             return False
+        if list(self._build.images) != [image]:
+            return False
+        self._remove_inputs_if_over()
         return self._build.status in _UNDER_WAY
 
     def poll(self) -> float:
@@ -97,10 +100,12 @@ class CloudBuild(RemoteBuild):
             request = {"name": self.handle["name"]}
             call(lambda: self._client.cancel_build(request, timeout=TIMEOUT_SECONDS), "cancel the build", ROLE)
         self._log("Cancelled the build.")
-        self._refresh(ending=True)
+        self._read()
+        self._remove_inputs_if_over(ending=True)
 
     def _poll(self) -> float:
-        self._refresh()
+        self._read()
+        self._remove_inputs_if_over()
         under_way = _UNDER_WAY.get(self._build.status)
         if under_way and under_way != self._status_said:
             self._status_said = under_way
@@ -109,11 +114,13 @@ class CloudBuild(RemoteBuild):
         self.ended = not under_way
         return _POLL_SECONDS if under_way else 0
 
-    def _refresh(self, ending: bool = False) -> None:
+    def _read(self) -> None:
         request = {"name": self.handle["name"]}
         self._build = call(
             lambda: self._client.get_build(request, timeout=TIMEOUT_SECONDS, retry=None), "read the build", ROLE
         )
+
+    def _remove_inputs_if_over(self, ending: bool = False) -> None:
         if ending or self._build.status not in _UNDER_WAY:
             versions = [secret.version_name for secret in self._build.available_secrets.secret_manager]
             remove_inputs(self._access, self._records, versions[0].partition("/versions/")[0] if versions else None)

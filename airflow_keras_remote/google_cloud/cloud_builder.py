@@ -11,9 +11,11 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Callable
 
+import pydantic
 import tenacity
 from google.api_core.exceptions import BadRequest, NotFound
 from google.cloud.devtools.cloudbuild_v1 import Build
@@ -37,6 +39,11 @@ _LONGEST_QUEUE_SECONDS = 3600
 _RECORD_BYTES = 4096
 
 
+class _Claim(pydantic.BaseModel):
+    tag: str = pydantic.Field(pattern="^keras-remote-[0-9a-f]+$")
+    at: float
+
+
 class CloudBuilder(Builder):
     def __init__(self, access: GoogleAccess, target: Target, store: Store, log: Callable[[str], None]) -> None:
         super().__init__(log)
@@ -52,8 +59,9 @@ class CloudBuilder(Builder):
         if digest := look_up_digest(self._access, image):
             return f"{image}@{digest}"
         while True:
-            number = max((int(key.partition("/")[0]) for key in self._store.at(claims).keys()), default=0)  # noqa: SIM118
-            if number and (running := self._running_build(f"{claims}/{number}", recipe)):
+            taken = (re.match(r"([0-9]{1,30})/", key) for key in self._store.at(claims).keys())  # noqa: SIM118
+            number = max((int(found[1]) for found in taken if found), default=0)
+            if number and (running := self._running_build(f"{claims}/{number}", recipe, image)):
                 self._log(f"{image} is being built already: {running.url}")
                 return running
             # That build may have finished since we asked.
@@ -65,15 +73,21 @@ class CloudBuilder(Builder):
                 self._log(f"Building {image}: {started.url}")
                 return started
 
-    def _running_build(self, folder: str, recipe: Recipe) -> CloudBuild | None:
+    def _running_build(self, folder: str, recipe: Recipe, image: str) -> CloudBuild | None:
+        """Jobs can write to the store, so these records must not lead to another host, or to another image's build."""
         records = self._store.at(folder)
-        claim = json.loads(records.read("claim", _RECORD_BYTES) or b"")
+        try:
+            claim = _Claim.model_validate_json(records.read("claim", _RECORD_BYTES) or b"")
+        except ValueError:
+            self._log(f"Warning: {records.uri('claim')} is damaged, so it is passed over.")
+            return None
         while not records.exists("abandoned"):
-            name = (records.read("build", _RECORD_BYTES) or b"").decode() or self._find(claim["tag"])
-            if name:
+            stored = (records.read("build", _RECORD_BYTES) or b"").decode(errors="replace")
+            is_a_name = re.fullmatch(r"projects/[\w.:-]+/locations/[a-z0-9-]+/builds/[\w-]+", stored, re.ASCII)
+            if name := stored if is_a_name else self._find(claim.tag):
                 build = self._follow(name, folder, recipe)
-                return build if build.is_running() else None
-            if time.time() > claim["at"] + CLAIM_SECONDS:
+                return build if build.is_building(image) else None
+            if not abs(time.time() - claim.at) < CLAIM_SECONDS:
                 remove_inputs(self._access, records, None)
                 break
             time.sleep(2)
