@@ -10,7 +10,7 @@ from typing import Any, cast
 from google.cloud.devtools.cloudbuild_v1 import Build, BuildOptions
 
 from airflow_keras_remote.errors import ConfigurationError, did_you_mean
-from airflow_keras_remote.images.dockerfile import SECRET_VARIABLE, build_arguments, build_files
+from airflow_keras_remote.images.dockerfile import SECRET_VARIABLE, build_arguments, build_source
 from airflow_keras_remote.images.recipe import Recipe
 from airflow_keras_remote.spec.target import Target
 
@@ -28,10 +28,10 @@ def build_region(target: Target) -> str:
 def source_archive(recipe: Recipe) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, text in build_files(recipe).items():
+        for name, file in build_source(recipe).items():
             entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
+            entry.size, entry.mode = len(file.content), file.mode
+            archive.addfile(entry, io.BytesIO(file.content))
     return buffer.getvalue()
 
 

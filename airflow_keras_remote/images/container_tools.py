@@ -14,11 +14,14 @@ import filelock
 
 from airflow_keras_remote.errors import BuildError, ConfigurationError
 from airflow_keras_remote.images.builder import Builder, image_name
-from airflow_keras_remote.images.dockerfile import SECRET_VARIABLE, build_arguments, build_files, secret_file
+from airflow_keras_remote.images.dockerfile import SECRET_VARIABLE, build_arguments, build_source, secret_file
 from airflow_keras_remote.images.environments import cache_folder
 from airflow_keras_remote.images.installer import run_installer
+from airflow_keras_remote.images.local_packages import write_files
 from airflow_keras_remote.images.recipe import Recipe
 from airflow_keras_remote.runtime.store import Store
+
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 class ToolBuilder(Builder):
@@ -50,7 +53,9 @@ class ToolBuilder(Builder):
         return f"{image}@{digest}"
 
     def _remembered(self, image: str) -> str | None:
-        return (self._pushed.read(_key(image), 100) or b"").decode() or None
+        """A damaged entry is a miss, and the build writes it again."""
+        digest = (self._pushed.read(_key(image), 100) or b"").decode(errors="replace")
+        return digest if _DIGEST.fullmatch(digest) else None
 
     def _build_and_push(self, recipe: Recipe, image: str) -> str:
         if not shutil.which(self._tool):
@@ -59,16 +64,14 @@ class ToolBuilder(Builder):
         env = {**os.environ, "DOCKER_BUILDKIT": "1", SECRET_VARIABLE: secret_file(recipe)}
         with tempfile.TemporaryDirectory(prefix="keras-remote-") as scratch:
             source, digest_file = Path(scratch, "source"), Path(scratch, "digest")
-            source.mkdir()
-            for name, text in build_files(recipe).items():
-                (source / name).write_text(text, encoding="utf-8")
+            write_files(build_source(recipe), source)
             fresh = ["--pull", "--no-cache"] if recipe.period else []
             build = [self._tool, *build_arguments(recipe, image), *fresh, str(source)]
             run_installer(build, env, recipe.secrets.values(), self._log)
             report = ["--digestfile", str(digest_file)] if self._tool == "buildah" else []
             cause = f"{image} could not be pushed. Log {self._tool} in to the registry on the worker."
             output = run_installer([self._tool, "push", *report, image], env, (), self._log, cause)
-            found = re.findall(r"sha256:[0-9a-f]{64}", digest_file.read_text() if report else output)
+            found = _DIGEST.findall(digest_file.read_text() if report else output)
         if not found:
             raise BuildError(f"{self._tool} pushed {image}, but did not report its digest.")
         self._pushed.write(_key(image), found[-1].encode())

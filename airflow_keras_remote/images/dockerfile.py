@@ -1,4 +1,4 @@
-"""The files that build a recipe's container image. They hold no secret, and none of the user's code."""
+"""The files that build a recipe's container image. They hold no secret, and no code but local packages."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from airflow_keras_remote.images.credentials import printed_forms
+from airflow_keras_remote.images.local_packages import PACKAGES, SourceFile
 from airflow_keras_remote.images.recipe import Recipe
 
 SECRET_ID = "index-credentials"
@@ -23,8 +24,13 @@ def build_files(recipe: Recipe) -> dict[str, str]:
         "installer.txt": "\n".join([*indexes, "uv>=0.8,<1", ""]),
         "requirements.txt": recipe.requirements,
         "constraints.txt": recipe.constraints,
+        **({"overrides.txt": recipe.overrides} if recipe.overrides else {}),
         **({"hide_secrets.py": Path(__file__).with_name("hide_secrets.py").read_text()} if recipe.secrets else {}),
     }
+
+
+def build_source(recipe: Recipe) -> dict[str, SourceFile]:
+    return {name: SourceFile(text.encode()) for name, text in build_files(recipe).items()} | recipe.files
 
 
 def build_arguments(recipe: Recipe, image: str) -> list[str]:
@@ -57,12 +63,16 @@ def _install_script(recipe: Recipe) -> str:
     arguments = [
         *("--requirements", f"{_SOURCE}/requirements.txt"),
         *(("--constraints", f"{_SOURCE}/constraints.txt") if recipe.constraints else ()),
+        *(("--overrides", f"{_SOURCE}/overrides.txt") if recipe.overrides else ()),
         # A refresh must also move what the base image came with.
         *(("--upgrade",) if recipe.period else ()),
         *recipe.installer_arguments,
     ]
-    insecure = [each.replace("--allow-insecure-host", "--trusted-host") for each in arguments if "-insecure-" in each]
+    hosts = [each.partition("=")[2] for each in arguments if each.startswith("--allow-insecure-host=")]
+    insecure = [f"--trusted-host={host}" for host in hosts]
     hidden = f"python3 {_SOURCE}/hide_secrets.py " if recipe.secrets else ""
+    # The mount is read-only, and building a package writes beside its source.
+    copy = f'cp -R {_SOURCE}/{PACKAGES} "$tools"\ncd "$tools"\n' if recipe.files else ""
     return f"""\
 set -eu
 [ ! -f /run/secrets/{SECRET_ID} ] || . /run/secrets/{SECRET_ID}
@@ -70,7 +80,7 @@ tools=$(mktemp -d)
 export PATH="$PATH:$tools/bin"
 command -v uv >/dev/null || {hidden}python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check \\
   --target "$tools" {shlex.join([*insecure, "--requirement", f"{_SOURCE}/installer.txt"])}
-{hidden}uv pip install --python "$(command -v python3)" --break-system-packages --no-cache --compile-bytecode \\
+{copy}{hidden}uv pip install --python "$(command -v python3)" --break-system-packages --no-cache --compile-bytecode \\
   --color never {shlex.join(arguments)}
 rm -rf "$tools"
 """

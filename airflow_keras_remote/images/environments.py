@@ -13,6 +13,7 @@ import uv
 from airflow_keras_remote.images.builder import Builder
 from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.installer import run_installer
+from airflow_keras_remote.images.local_packages import write_files
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.recipe import Recipe
 from airflow_keras_remote.runtime.protocol import Platform
@@ -55,18 +56,19 @@ class EnvironmentBuilder(Builder):
         return reference
 
     def _install(self, recipe: Recipe, folder: Path) -> None:
-        def run_uv(*arguments: str) -> None:
-            argv = [uv.find_uv_bin(), "--color=never", f"--directory={folder.parent}", *arguments]
+        def run_uv(directory: Path, *arguments: str) -> None:
+            argv = [uv.find_uv_bin(), "--color=never", f"--directory={directory}", *arguments]
             run_installer(argv, {**os.environ, **recipe.secrets}, recipe.secrets.values(), self._log)
 
-        run_uv("venv", "--quiet", "--clear", "--no-project", f"--python={sys.executable}", str(folder))
-        files = {"requirements": recipe.requirements, "constraints": recipe.constraints, "overrides": _NEVER_INSTALLED}
+        run_uv(folder.parent, "venv", "--quiet", "--clear", "--no-project", f"--python={sys.executable}", str(folder))
+        write_files(recipe.files, folder)
+        overrides = recipe.overrides + _NEVER_INSTALLED
+        files = {"requirements": recipe.requirements, "constraints": recipe.constraints, "overrides": overrides}
         for name, text in files.items():
             (folder / f"{name}.txt").write_text(text, encoding="utf-8")
         # Relative, because uv splits the value of --constraints at spaces.
-        given = [f"--{name}={folder.name}/{name}.txt" for name, text in files.items() if text]
-        upgrade = ["--refresh"] if recipe.period else []
-        run_uv(
-            "pip", "install", f"--python={folder}", "--compile-bytecode", *given, *upgrade, *recipe.installer_arguments
-        )
+        given = [f"--{name}={name}.txt" for name, text in files.items() if text]
+        given += ["--refresh"] if recipe.period else []
+        given += recipe.installer_arguments
+        run_uv(folder, "pip", "install", f"--python={folder}", "--compile-bytecode", *given)
         (folder / "complete").touch()

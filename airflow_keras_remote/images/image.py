@@ -20,8 +20,8 @@ class Image:
     """
     An environment with Keras, the right JAX for the accelerator, and your packages. It is built once and cached.
 
-    :param requirements: A list of requirements, or the path of a requirements file or a ``pyproject.toml``, relative
-        to the DAG file. Left out, the nearest such file in the project is used.
+    :param requirements: A list of requirements, or the path of a requirements file, a ``pyproject.toml``, a ``uv.lock``
+        or a ``poetry.lock``, relative to the DAG file. Left out, the nearest such file in the project is used.
     :param extras: Optional dependencies to take from a ``pyproject.toml``.
     :param groups: Dependency groups to take from a ``pyproject.toml``.
     :param base_image: Defaults to ``python:<Airflow's minor version>-slim``. The local backend does not use it.

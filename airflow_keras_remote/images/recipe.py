@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from airflow_keras_remote.images.credentials import redacted, to_placeholders
 from airflow_keras_remote.images.image import Image
+from airflow_keras_remote.images.local_packages import SourceFile
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.images.requirements import Package, Requirements
 from airflow_keras_remote.images.sources import load_requirements
@@ -19,7 +20,11 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _JAX_EXTRAS = {"cpu": frozenset[str](), "gpu": frozenset({"cuda12"}), "tpu": frozenset({"tpu"})}
 _CHOSEN_BY_JAX = ("jaxlib", "libtpu", "libtpu-nightly")
 # These have no place in a requirements file for uv.
-_AS_ARGUMENTS = {"--pre": "--prerelease=allow", "--trusted-host": "--allow-insecure-host="}
+_AS_ARGUMENTS = {
+    "--pre": "--prerelease=allow",
+    "--trusted-host": "--allow-insecure-host=",
+    "--config-settings": "--config-settings-package=",
+}
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,16 @@ class Recipe:
     """Changes as often as the image is to be refreshed."""
     secrets: dict[str, str] = field(repr=False)
     """The variables that ``requirements`` refers to. Rotating one keeps the image."""
+    overrides: str = ""
+    files: dict[str, SourceFile] = field(default_factory=dict, repr=False)
+    """Those of local packages, whose paths in ``requirements`` hold their hashes."""
 
     @property
     def tag(self) -> str:
-        shaping = {name: value for name, value in vars(self).items() if name != "secrets"}
+        shaping = {name: value for name, value in vars(self).items() if name not in ("secrets", "files")}
+        if not self.overrides:
+            # Release 7ff5611 had no such field, and its images keep their names.
+            del shaping["overrides"]
         return f"{self.platform}-{hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]}"
 
 
@@ -52,7 +63,8 @@ def make_recipe(
             found.packages.append(Package("pathwaysutils"))
     packages = _with_keras_and_jax(found, platform)
     constraints = [each for each in found.constraints if each.keep or each.name not in _CHOSEN_BY_JAX]
-    for notice in found.notices:
+    overrides = [_for_platform(each, platform) for each in found.overrides if each.name not in _CHOSEN_BY_JAX]
+    for notice in dict.fromkeys(found.notices):
         log(notice)
 
     options, arguments = [], []
@@ -62,7 +74,10 @@ def make_recipe(
             arguments.append(_AS_ARGUMENTS[name] + value)
         else:
             options.append(option)
-    if any(option.startswith("--extra-index-url") for option in options):
+    if found.files:
+        # A member's tool.uv.sources point into a workspace that the build does not have.
+        arguments.append("--no-sources")
+    if not found.first_index_wins and any(option.startswith("--extra-index-url") for option in options):
         # As pip does it, for which these files are written: the best version of all the indexes.
         arguments.append("--index-strategy=unsafe-best-match")
 
@@ -77,10 +92,17 @@ def make_recipe(
         apt_packages=tuple(sorted(apt_packages)),
         requirements="".join(f"{to_placeholders(line, secrets)}\n" for line in (*options, *_in_order(packages))),
         constraints="".join(f"{to_placeholders(line, secrets)}\n" for line in _in_order(constraints)),
-        installer_arguments=tuple(sorted(arguments)),
+        installer_arguments=tuple(sorted(arguments, key=_argument_order)),
         period=f"{period.total_seconds():.0f}:{run_time // period.total_seconds():.0f}" if period else "",
         secrets=secrets,
+        overrides="".join(f"{to_placeholders(line, secrets)}\n" for line in _in_order(overrides)),
+        files=found.files,
     )
+
+
+def _argument_order(argument: str) -> str:
+    """A package's settings keep their order, which can matter to its build."""
+    return argument.partition(":")[0] if argument.startswith("--config-settings") else argument
 
 
 def _with_keras_and_jax(found: Requirements, platform: Platform) -> list[Package]:
@@ -91,15 +113,19 @@ def _with_keras_and_jax(found: Requirements, platform: Platform) -> list[Package
                 f"Warning: dropped {package.name}, because JAX picks the version that suits it and the accelerator. "
                 "To keep the line, end it with '# kr:keep'."
             )
-        elif not package.keep and package.name == "jax":
-            packages.append(replace(package, extras=_jax_extras(package.extras, platform)))
         else:
-            packages.append(package)
+            packages.append(_for_platform(package, platform))
     if not any(package.name == "jax" for package in packages):
         packages.append(Package("jax", _JAX_EXTRAS[platform]))
     if not any(package.name in ("keras", "keras-nightly") for package in packages):
         packages.append(Package("keras"))
     return packages
+
+
+def _for_platform(package: Package, platform: Platform) -> Package:
+    if package.keep or package.name != "jax":
+        return package
+    return replace(package, extras=_jax_extras(package.extras, platform))
 
 
 def _jax_extras(given: frozenset[str], platform: Platform) -> frozenset[str]:

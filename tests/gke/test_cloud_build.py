@@ -14,6 +14,8 @@ from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.errors import BuildError, ConfigurationError
 from airflow_keras_remote.images.project import Project
 from airflow_keras_remote.spec.target import parse_target
+from tests.images.kitchen import package
+from tests.support.files import write_files
 from tests.support.package_index import wheel_hash
 
 
@@ -43,14 +45,16 @@ def sources(google):
     return [name for name in google.objects() if name.endswith(".tar.gz")]
 
 
-def test_five_tasks_on_a_cold_cache_share_one_build_and_the_next_makes_one_call(google, start, index):
-    requirements = [index.option(), f"mine==1.0 --hash={wheel_hash('mine', '1.0')}"]
+def test_five_tasks_on_a_cold_cache_share_one_build_and_the_next_makes_one_call(google, start, index, log, tmp_path):
+    write_files(tmp_path, package("x", "x"))
+    requirements = [index.option(), f"mine==1.0 --hash={wheel_hash('mine', '1.0')}", f"-e {tmp_path}/x"]
     google.fail("cloudbuild", "POST", "/builds", "lose_reply")
     with ThreadPoolExecutor(5) as tasks:
         (image,) = set(tasks.map(lambda _: finish(start(requirements)), range(5)))
     (build,) = google.builds
     assert image == f"{build['images'][0]}@{build['results']['images'][0]['digest']}"
     assert image.startswith(f"{google.repository}/keras-remote:tpu-")
+    assert any("+ x==1.0" in line for line in log)
     assert not sources(google)
 
     google.requests.clear()
@@ -141,3 +145,21 @@ def test_a_tag_in_artifact_registry_is_pinned_and_other_registries_are_not_asked
     assert not google.requests
     with pytest.raises(ConfigurationError, match=r"Artifact Registry has no .*/team/image:1"):
         services.pin(target, f"{google.repository}/team/image:1")
+
+
+def test_a_damaged_or_forged_claim_leads_to_no_other_images_build(google, start, extra, log):
+    google.hold_builds = True
+    store = AirflowServices().store(parse_target("test", extra))
+    other, first = start(["six"]), start([])
+    records = store.at(first.handle["folder"])
+    records.write("build", b"\xff not a name")
+    assert start([]).handle == first.handle
+    store.write(f"{first.handle['folder']}-stray/file", b"")
+    records.write("claim", b"")
+    second = start([])
+    assert any("/claim is damaged" in line for line in log)
+    store.write(f"{second.handle['folder']}/build", other.handle["name"].encode())
+    builds = [other, first, second, start([])]
+    assert len({build.handle["name"] for build in builds}) == 4
+    for build in builds:
+        build.cancel()

@@ -12,33 +12,10 @@ from airflow_keras_remote import Image
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images import hide_secrets
 from airflow_keras_remote.images.dockerfile import build_files
-from airflow_keras_remote.images.project import Project
-from airflow_keras_remote.images.recipe import PYTHON, make_recipe
-from tests.support.files import write_files
+from airflow_keras_remote.images.recipe import PYTHON
 
 CLEAN = "keras-hub>=0.20,<1\nscikit-learn==1.5.0\n"
 DAY = 86400
-
-
-class Kitchen:
-    def __init__(self, root):
-        self.root, self.said = root, []
-
-    def recipe(self, requirements=None, files=(), platform="cpu", run_time=0, **options):
-        write_files(self.root, dict(files))
-        project = Project(self.root / "repo/dags", self.root / "repo")
-        return make_recipe(Image(requirements, **options), platform, project, run_time, self.said.append)
-
-    def file(self, content, name="requirements.txt", **options):
-        return self.recipe(name, {f"repo/dags/{name}": content}, **options)
-
-    def lines(self, *args, **options):
-        return self.recipe(*args, **options).requirements.splitlines()
-
-
-@pytest.fixture
-def kitchen(tmp_path):
-    return Kitchen(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +156,32 @@ def test_of_a_pyproject_only_the_chosen_dependencies_count(kitchen):
     assert recipes[0] == recipes[1] == kitchen.recipe(["six", "matplotlib", "pytest"])
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "[tool.setuptools.dynamic]\ndependencies.file = ['a.txt']\noptional-dependencies.plots.file = 'env/b.txt'",
+        "[tool.hatch.metadata.hooks.requirements_txt]\nfiles = ['a.txt']\noptional-dependencies.plots = ['env/b.txt']",
+    ],
+)
+def test_dynamic_dependencies_are_read_from_their_files(kitchen, table):
+    pyproject = f"[project]\nname = 'app'\ndynamic = ['dependencies', 'optional-dependencies']\n{table}"
+    files = {"repo/pyproject.toml": pyproject, "repo/a.txt": "six # why", "repo/env/b.txt": "plots"}
+    assert kitchen.lines(files=files) == ["jax", "keras", "six"]
+    assert kitchen.lines(extras=["plots"]) == ["jax", "keras", "plots", "six"]
+
+
+@pytest.mark.parametrize(
+    ("line", "lines"),
+    [
+        ("pyyaml==6.0.2 --no-binary=pyyaml", ["--no-binary pyyaml", "pyyaml==6.0.2"]),
+        ("six; os_name != 'a --b' --only-binary :all:", ["--only-binary :all:", "six; os_name != 'a --b'"]),
+        ("--pre -i https://a.example --trusted-host a", ["--pre", "-i https://a.example", "--trusted-host a"]),
+    ],
+)
+def test_options_that_share_a_line_are_honoured(kitchen, line, lines):
+    assert kitchen.recipe([line]) == kitchen.recipe(lines) != kitchen.recipe(lines[1:])
+
+
 def test_the_nearest_file_is_used_and_named_but_none_beyond_the_project(kitchen):
     assert kitchen.lines(files={"requirements.txt": "outside", "repo/dags/pyproject.toml": "[tool.ruff]"}) == [
         "jax",
@@ -199,11 +202,16 @@ def test_the_nearest_file_is_used_and_named_but_none_beyond_the_project(kitchen)
         ({"r.txt": "six numpy"}, r"line 1: 'six numpy' is not a requirement"),
         ({"r.txt": "-i https://${UNSET_TOKEN}@index.example"}, r"\$\{UNSET_TOKEN\}, which is not set"),
         ({"r.txt": "--no-deps"}, r"the option --no-deps is not supported"),
-        ({"uv.lock": ""}, r"is a lock file. Run `uv export"),
-        ({"pyproject.toml": "[project]", "poetry.lock": ""}, r"has poetry.lock beside it.*`poetry export"),
-        ({"pyproject.toml": "[tool.poetry.dependencies]\nsix = '*'"}, r"Poetry's own table"),
+        ({"r.txt": "six --global-option=build_ext"}, r"line 1: the option --global-option is not supported"),
+        ({"r.txt": "torch -i https://index.example"}, r"--index-url cannot hold for one package alone"),
+        ({"r.txt": "six --config-settings=pure"}, r"--config-settings needs a named package and a value"),
+        ({"r.txt": "six --hash=abc"}, r"--hash needs a value such as sha256:"),
+        ({"uv.lock": ""}, r"needs its pyproject.toml beside it"),
+        ({"uv.lock": "<<<<<<<", "pyproject.toml": "[project]\nname='a'\nversion='1'"}, r"uv cannot export"),
+        ({"Pipfile.lock": ""}, r"is a lock file. Run `pipenv requirements"),
+        ({"pyproject.toml": "[project]", "pdm.lock": ""}, r"has pdm.lock beside it.*`pdm export"),
+        ({"pyproject.toml": "project = 1"}, r"project must be a table"),
         ({"pyproject.toml": "[project]\ndynamic = ['dependencies']"}, r"has dynamic dependencies"),
-        ({"pyproject.toml": "[project]\n[tool.uv.sources]"}, r"tool.uv.sources, which would be ignored"),
         ({"pyproject.toml": "[tool.ruff]"}, r"has no \[project\] table"),
         ({"pyproject.toml": "[project"}, r"is not valid TOML"),
     ],
