@@ -111,7 +111,7 @@ class Client:
         """
         Launch a job's stored code, on its exact image, as a new job with outputs and checkpoints of its own.
 
-        :param changes: ``env``, ``inputs``, ``op_kwargs`` and ``container_resources`` change only the keys that they name.
+        :param changes: ``env``, ``inputs``, ``op_kwargs`` and ``container_resources`` change only the keys given.
         :param confirm: Stored secrets and pod fields are not used unasked. Give them again, or pass the token from
             the error that shows them.
         """
@@ -120,7 +120,7 @@ class Client:
             owner = original.history.rounds[original.context.round].owner
             request = self._request(None, changes, log_hosts, label=owner.part.rpartition("@")[0] or owner.task_id)
             if not changes.get("code"):
-                self._log(f"Using the code stored with {original.context.name}, not the files that are here now.")
+                self._log(f"Using the code stored with {original.context.name}, not today's files.")
             return self._launch(as_rerun(request, original, confirm, Path(scratch)))
 
     def attach(self, name: str | JobHandle, *, confirm: str | None = None) -> JobHandle:
