@@ -39,7 +39,9 @@ class Services:
         self._access: dict[str, GoogleAccess] = {}
 
     def store(self, target: Target, uri: str | None = None) -> Store:
-        return open_store(uri or target.storage, lambda refused: self.google(target).token(refused))
+        return open_store(
+            uri or target.storage, lambda refused: self.google(target).token(refused), storage=target.storage
+        )
 
     def backend(self, target: Target) -> Backend:
         if repr(target) not in self._backends:

@@ -23,6 +23,7 @@ from airflow_keras_remote.state.records import OutcomeKind
 
 # A start that takes longer than this is worth a line, even among hundreds.
 _SLOW_START_SECONDS = 15
+_LAST_LINES_SECONDS = 30
 
 
 class Follower:
@@ -98,6 +99,9 @@ class Follower:
                 return
             attempts = self.job.load().attempts_of(self.job.context.round)
             outcome = attempts[-1].outcome if attempts else None
+            until = time.monotonic() + _LAST_LINES_SECONDS
+            while attempts and not self._forward_logs() and time.monotonic() < until:
+                pass
             ended_by_itself = outcome and outcome.kind not in (kind, "cancelled")
             self._log_after_output(f"{'The job had already ended' if ended_by_itself else 'Stopped the job'}. {cause}")
             if outcome:

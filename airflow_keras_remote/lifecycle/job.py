@@ -54,7 +54,7 @@ class Job:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.context = context
-        self._storage = services.store(context.place)
+        self._storage = services.store(context.place).in_use()
         self.store = self._storage.at(job_folder(context.name))
         self.history = History()
         self._services = services

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
-import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,7 +13,7 @@ from typing import TYPE_CHECKING
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.project import RELATIVE_PATHS
 from airflow_keras_remote.packaging.bundle import readable_size
-from airflow_keras_remote.runtime.inputs import fetch, files_in, local_path
+from airflow_keras_remote.runtime.inputs import empty_folders_in, fetch, files_in, local_path, store_root
 from airflow_keras_remote.runtime.store import Store, StoreError, StoreUnavailable
 from airflow_keras_remote.spec.source import FROM_A_JOB
 from airflow_keras_remote.spec.target import Target
@@ -28,7 +26,6 @@ USED = "used"
 _WORTH_A_LINE_BYTES = 64 * 1024
 _SMALL_FILE_BYTES = 16 * 1024 * 1024
 _RECENTLY_SECONDS = 3600
-_JOBS_FOLDER = re.compile(r".*?/jobs/kr-[a-z0-9-]+(?=/)")
 
 
 def within(folder: str, name: str) -> str:
@@ -43,12 +40,6 @@ def last_used(data: Store) -> float | None:
         return float(note)
     except ValueError:
         return 0
-
-
-def _refuse_links(path: Path, job_folder: Path) -> None:
-    above = [each for each in (path, *path.parents) if each.is_relative_to(job_folder)]
-    if link := next((each for each in itertools.chain(above, path.rglob("*")) if each.is_symlink()), None):
-        raise InvalidJobError(f"{link} is a symbolic link that a job left, and is not followed. Have it write a copy.")
 
 
 class Stager:
@@ -76,7 +67,7 @@ class Stager:
         if source.startswith(FROM_A_JOB):
             return self._stage_for_a_job(source.removeprefix(FROM_A_JOB))
         if source.startswith("gs://"):
-            return self._from_a_bucket(source) if is_local else source.rstrip("/")
+            return self._from_a_store(source) if is_local else source.rstrip("/")
         if "://" in source and not source.startswith("file:///"):
             raise InvalidJobError(f"Data takes a path, gs:// or file:///, not {source!r}. Download it in the job.")
         path = local_path(source) if "://" in source else self._folder / Path(source).expanduser()
@@ -84,8 +75,8 @@ class Stager:
             raise InvalidJobError(f"There is no {path}. {RELATIVE_PATHS}")
         if "://" in source and (is_local or path.as_uri().startswith(f"{self._target.storage}/")):
             return path.as_uri()
-        if "://" in source and (folder := _JOBS_FOLDER.match(str(path))):
-            _refuse_links(path, Path(folder[0]))
+        if "://" in source and store_root(path):
+            return self._from_a_store(path.as_uri())
         return self.upload(Path(os.path.abspath(path)))
 
     def _stage_for_a_job(self, source: str) -> str:
@@ -101,23 +92,28 @@ class Stager:
             "refused. Write the file to output_dir, and pass on task.artifact(name)."
         )
 
-    def _from_a_bucket(self, uri: str) -> str:
+    def _from_a_store(self, uri: str) -> str:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                return self.upload(fetch(uri, Path(scratch), lambda each: self._services.store(self._target, each)))
+                copy = fetch(uri, Path(scratch), lambda each: self._services.store(self._target, each))
+                return self.upload(copy, may_be_empty=True)
             except StoreUnavailable:
                 raise
             except StoreError as error:
                 raise InvalidJobError(str(error)) from None
 
-    def upload(self, path: Path) -> str:
+    def upload(self, path: Path, may_be_empty: bool = False) -> str:
         files = {each.relative_to(path.parent).as_posix(): each for each in files_in(path)}
-        if not files:
+        empty = [each.relative_to(path.parent).as_posix() for each in sorted(empty_folders_in(path))]
+        if not files and not may_be_empty:
             raise InvalidJobError(f"{path} holds no file, so there is nothing to give the job.")
         digest = hashlib.sha256()
         for name, file in files.items():
             with file.open("rb") as content:
                 digest.update(os.fsencode(name) + b"\0" + hashlib.file_digest(content, "sha256").digest())
+        if not files:
+            empty.append(path.name)
+        digest.update(b"".join(os.fsencode(name) + b"/\0" for name in empty))
         store = self._services.store(self._target).at(f"{DATA}/{digest.hexdigest()[:32]}")
         used = last_used(store)
         if used is None:
@@ -129,6 +125,8 @@ class Stager:
                     store.create(f"files/{name}", file.read_bytes())
                 elif not store.exists(f"files/{name}"):
                     store.upload(f"files/{name}", file)
+            for name in empty:
+                store.at(f"files/{name}").keep_folder()
             # Last, so it also says that the copy is whole.
             store.create(USED, str(time.time()).encode())
         elif used < time.time() - _RECENTLY_SECONDS:

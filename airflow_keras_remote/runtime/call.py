@@ -34,7 +34,7 @@ def call(job: Assignment, report: Path) -> None:
     # Libraries that parse the command line should not find ours.
     del sys.argv[1:]
     host = int(os.environ["KERAS_REMOTE_HOST"])
-    store, pid = open_store(job.job_uri), os.getpid()
+    store, pid = open_store(job.job_uri).in_use(), os.getpid()
     _show_info_logs()
     try:
         set_up_jax(job, host)

@@ -137,6 +137,8 @@ class HostExit:
     """The traceback, or the last lines of output."""
     exit_code: int | None = None
     workload: str = ""
+    log_bytes: int | None = None
+    """How long its log is, so that a reader can tell a missing end."""
 
 
 @dataclass(frozen=True)

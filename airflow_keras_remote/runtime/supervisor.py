@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 from airflow_keras_remote.runtime.log_writer import LogWriter, Masker
@@ -28,7 +30,7 @@ from airflow_keras_remote.runtime.protocol import (
     pod_key,
 )
 from airflow_keras_remote.runtime.script import NO_BASH, Script
-from airflow_keras_remote.runtime.store import StoreError
+from airflow_keras_remote.runtime.store import Store, StoreError
 from airflow_keras_remote.runtime.stores import open_store
 from airflow_keras_remote.runtime.workspace import Workspace
 
@@ -66,6 +68,8 @@ class _Supervisor:
         self._pod = pod_key(self._host, self._uid)
         self._keys = AttemptKeys(assignment.serial)
         self._store = open_store(assignment.job_uri)
+        # For polls, which must not keep us from a signal or a deadline while the store is away.
+        self._hasty_store = open_store(assignment.job_uri, timeout=0)
         self._masker = Masker(os.environ.get(name, "") for name in assignment.secret_names)
         self._log = LogWriter(self._store.at(self._keys.logs(self._pod)), self._masker)
         self._versions = _versions(everything=self._host == 0)
@@ -103,7 +107,7 @@ class _Supervisor:
                 return False
             ending = self._save_outputs(workspace, ending)
             self._log.close(_LOG_FLUSH_SECONDS)
-            self._record("exit", ending, self._pod)
+            self._record("exit", replace(ending, log_bytes=self._log.size), self._pod)
         return ending.status == "succeeded"
 
     def wait_for_signal(self) -> None:
@@ -220,10 +224,12 @@ class _Supervisor:
         try:
             self._abort_checks += 1
             if self._abort_checks % _ABORT_CHECKS_PER_LAUNCH_CHECK == 0:
-                self._disowned = not self._is_our_launch()
-            return self._disowned or self._has("abort")
+                self._disowned = not self._is_our_launch(self._hasty_store)
+            return self._disowned or self._hasty_store.exists(self._keys.record("abort"))
         except StoreError as error:
-            print(f"keras-remote: {error}", file=sys.stderr)
+            # Our own error log may be on the disk that is full or away.
+            with contextlib.suppress(OSError):
+                os.write(2, f"keras-remote: {error}\n".encode(errors="replace"))
             return False
 
     def _save_outputs(self, workspace: Workspace, ending: HostExit) -> HostExit:
@@ -249,9 +255,9 @@ class _Supervisor:
         detail = _shorten(self._masker.mask_text(detail), _MAX_DETAIL_CHARACTERS)
         return HostExit(self._host, self._uid, time.time(), status, cause, detail, exit_code, self._job.workload)
 
-    def _is_our_launch(self) -> bool:
+    def _is_our_launch(self, store: Store | None = None) -> bool:
         """False once the job's folder has been deleted: nobody can follow us then, and our files would be another's."""
-        launch = self._store.read(self._keys.record("launch"), 64 * 1024)
+        launch = (store or self._store).read(self._keys.record("launch"), 64 * 1024)
         try:
             return launch is not None and json.loads(launch)["workload"] == self._job.workload
         except (ValueError, KeyError, TypeError):

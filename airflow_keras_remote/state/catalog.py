@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from airflow_keras_remote.errors import ConfigurationError, DamagedRecordError
 from airflow_keras_remote.runtime.protocol import RECORDS
-from airflow_keras_remote.runtime.store import Store, StoreError, StoreUnavailable
+from airflow_keras_remote.runtime.store import NotAFile, Store, StoreError, StoreUnavailable
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.state.context import JobContext, job_folder
 from airflow_keras_remote.state.history import History
@@ -24,7 +24,10 @@ def live_job_names(storage: Store) -> list[str]:
     """Costs a listing for each job that was ever run, so it is for a local folder."""
 
     def is_live(name: str) -> bool:
-        files = list(filter(None, map(RecordFile.named, storage.at(f"{job_folder(name)}/{RECORDS}").keys())))
+        try:
+            files = list(filter(None, map(RecordFile.named, storage.at(f"{job_folder(name)}/{RECORDS}").keys())))
+        except NotAFile:
+            return False
         launched, removed = ({file.number for file in files if file.kind == kind} for kind in ("launch", "removed"))
         return bool(launched) and max(launched) not in removed
 

@@ -53,13 +53,14 @@ def streams(attempt: Attempt, spec: JobSpec, log_hosts: LogHosts, name: str | No
     else:
         shown = set(log_hosts) if isinstance(log_hosts, list) else {0}
         shown |= {blamed.host for blamed in (attempt.first_failure, attempt.outcome) if blamed}
-    exited = {ending.uid for ending in attempt.exit}
+    exited = {ending.uid: ending.log_bytes for ending in attempt.exit}
     return [
         Stream(
             attempt.keys.logs(pod_key(start.host, start.uid)),
             name if name and spec.hosts == 1 else f"{name or ''} host {start.host} {start.container}".strip(),
             stamped=spec.work == "manifest",
             ended=start.uid in exited or attempt.removed is not None,
+            size=exited.get(start.uid),
         )
         for start in sorted(attempt.started, key=lambda start: (start.at, start.host))
         if start.host in shown

@@ -12,13 +12,13 @@ from airflow_keras_remote.errors import JobLostError, UserCodeError
 from airflow_keras_remote.runtime.exact import from_exact_form
 from airflow_keras_remote.runtime.plain import RESERVED_KEYS, UNSTORABLE_TEXT
 from airflow_keras_remote.runtime.protocol import AttemptKeys
-from airflow_keras_remote.runtime.store import Store
+from airflow_keras_remote.runtime.store import NotAFile, Store
 from airflow_keras_remote.runtime.values import MAX_PLAIN_BYTES, is_reference
 from airflow_keras_remote.state.records import Launch
 
 _MAX_RESULT_BYTES = 4 * 1024 * 1024
 _MAX_DEPTH = 48
-_DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError)
+_DAMAGE = (NotAFile, ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError)
 
 
 def read_result(store: Store, launch: Launch, log: Callable[[str], None], for_jobs_only: bool = False) -> Any:

@@ -35,11 +35,11 @@ def submitted_by_a_script_that_left(probe, options=""):
 def test_run_shows_the_log_and_returns_the_result_or_raises_the_error(client, log, home):
     def read(path, *, times):
         print("reading")
-        return {"text": Path(path).read_text() * times, "set": {1}}
+        return {"text": Path(path).read_text() * times, "object": range(1)}
 
     (home / "word").write_text("a")
     result = client.run(read, op_args=[Data("word")], op_kwargs={"times": 2}, image=IMAGE)
-    assert (result["text"], client.load_result(result)["set"]) == ("aa", {1})
+    assert (result["text"], client.load_result(result)["object"]) == ("aa", range(1))
     assert "[host 0] reading" in log
     assert "Attempt 1 succeeded" in log[-1]
 

@@ -17,7 +17,7 @@ def test_a_client_reaches_gke_with_this_machines_credentials(
     monkeypatch.chdir(tmp_path)
     grant(other := "tpu-runner@test-project.iam.gserviceaccount.com")
     client = Client(**extra, namespace=namespace, impersonation_chain=other)
-    job = client.submit(set, op_args=["a"], image=cluster.python_image, env=google.pod_env)
-    assert client.load_result(job.result()) == {"a"}
-    assert client.load_result(client.rerun(job.name, op_args=["b"]).result()) == {"b"}
+    job = client.submit(str.encode, op_args=["a"], image=cluster.python_image, env=google.pod_env)
+    assert client.load_result(job.result()) == b"a"
+    assert client.load_result(client.rerun(job.name, op_args=["b"]).result()) == b"b"
     assert {request[3] for request in google.requests if "kubernetes" in request[0]} == {other}

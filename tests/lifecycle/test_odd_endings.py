@@ -16,7 +16,6 @@ from airflow_keras_remote.errors import (
 )
 from airflow_keras_remote.packaging.pickling import MAX_CALL_BYTES
 from airflow_keras_remote.runtime import current_job
-from airflow_keras_remote.runtime.store import StoreError
 from airflow_keras_remote.state.context import job_name
 from airflow_keras_remote.state.records import Owner
 
@@ -95,7 +94,7 @@ def test_too_large_an_argument_is_refused_by_name(local):
     [
         (lambda path: os.truncate(path, 2**40), JobLostError),
         (lambda path: (path.unlink(), os.mkfifo(path)), JobLostError),
-        (lambda path: (path.unlink(), path.symlink_to(path.parents[2] / "records/round-1.opened.json")), StoreError),
+        (lambda path: (path.unlink(), path.symlink_to(path.parents[2] / "records/round-1.opened.json")), JobLostError),
     ],
     ids=["a terabyte", "a pipe", "a link"],
 )

@@ -92,13 +92,13 @@ def test_run_timeout_ends_the_job(jobs):
 
 def test_a_large_value_travels_by_reference_and_arrives_as_the_object(jobs):
     def produce():
-        return {"blob": {1, 2, 3}, "loss": 0.1}
+        return {"blob": range(3), "loss": 0.1}
 
     result = jobs.run(produce)
     assert result["loss"] == 0.1
     assert result["blob"]["uri"].startswith(jobs.target.storage)
-    assert load_result(result) == {"blob": {1, 2, 3}, "loss": 0.1}
-    assert jobs.run(lambda earlier: type(earlier["blob"]).__name__, result, task_id="next") == "set"
+    assert load_result(result) == {"blob": range(3), "loss": 0.1}
+    assert jobs.run(lambda earlier: type(earlier["blob"]).__name__, result, task_id="next") == "range"
 
 
 def test_a_success_is_returned_again_without_running_again(jobs):

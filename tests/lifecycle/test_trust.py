@@ -112,7 +112,7 @@ def test_a_path_that_a_job_named_or_linked_is_not_uploaded(local, tmp_path):
     follower = local.submit(f'mkdir "$GCS_OUTPUT/model" && ln -s {private} "$GCS_OUTPUT/model/weights"')
     local.finish(follower)
     for name in ("model", "model/weights"):
-        with pytest.raises(InvalidJobError, match="symbolic link that a job left"):
+        with pytest.raises(InvalidJobError, match="is a symbolic link"):
             stager.stage(Data(f"{follower.output_uri}/{name}").uri)
     assert not (tmp_path / "other store").exists()
 

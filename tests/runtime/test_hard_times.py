@@ -2,12 +2,14 @@
 
 import os
 import time
+from dataclasses import replace
 
 import pytest
 
 from airflow_keras_remote import Data
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.packaging.data import within
+from airflow_keras_remote.runtime.inputs import local_path
 from airflow_keras_remote.runtime.process import UserProcess
 from tests.support.waiting import eventually
 
@@ -89,3 +91,24 @@ def test_a_job_that_ends_while_its_mount_is_away_succeeds_and_hands_on_an_empty_
     inputs = {name.upper(): Data(within(follower.output_uri, name)) for name in ("rejects", "set")}
     local.run('cd "$REJECTS"; find .; cd "$SET"; find .', task_id="next", inputs=inputs)
     assert printed(local) == ["before", "after", ".", ".", "./none"]
+
+
+def test_an_empty_artifact_crosses_to_another_store_and_a_link_does_not(local, tmp_path):
+    outputs = tmp_path / "other/jobs/kr-a-0123456789ab/outputs"
+    (outputs / "rejects").mkdir(parents=True)
+    (outputs / "link").symlink_to(__file__)
+    local.target = replace(local.target, backend="kubernetes")
+    assert list(local_path(local.stager().stage((outputs / "rejects").as_uri())).iterdir()) == []
+    with pytest.raises(KerasRemoteError, match="'link' is a symbolic link"):
+        local.stager().stage(outputs.as_uri())
+
+
+def test_a_new_follower_waits_for_a_mount_and_reports_a_log_that_has_lost_its_end(local, tmp_path):
+    context = (follower := local.submit("echo lost")).job.context
+    local.finish(follower)
+    next(local.shared.glob("jobs/*/attempts/1/logs/*/*.log")).unlink()
+    local.shared.rename(tmp_path / "away")
+    local.poll_until(later := local.follow(context, task_id="later"), "Check that the store is mounted here")
+    (tmp_path / "away").rename(local.shared)
+    local.finish(later)
+    assert "The end of the log is missing" in local.text

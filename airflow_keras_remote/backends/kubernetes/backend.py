@@ -83,7 +83,7 @@ class KubernetesBackend(Backend):
 
     def create(self, workload: Workload, secrets: dict[str, str]) -> None:
         if workload.spec.manifest:
-            open_store(workload.output_uri).make_folder()
+            open_store(workload.output_uri, storage=workload.round.place.storage, timeout=0).make_folder()
         ownership: Manifest = {}
         try:
             for resource, manifest in chain(workload):

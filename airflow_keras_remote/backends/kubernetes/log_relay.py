@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import time
 from datetime import datetime, timedelta
 
@@ -64,12 +66,17 @@ class LogRelay:
         return True
 
     def _find_the_end(self) -> None:
-        if keys := self._store.keys():
-            self._advance_past(int(keys[-1].partition(".")[0]), self._store.read(keys[-1], MAX_LOG_CHUNK_BYTES) or b"")
+        if keys := [key for key in self._store.keys() if re.fullmatch(r"[0-9]{15}\.log", key)]:  # noqa: SIM118
+            # One that a power cut left empty still has its name, so the next begins a byte later.
+            self._advance_past(int(keys[-1][:15]), self._store.read(keys[-1], MAX_LOG_CHUNK_BYTES) or b"\n")
 
     def _advance_past(self, offset: int, chunk: bytes) -> None:
         self._offset = offset + len(chunk)
-        self._last_line = chunk[:-1].rpartition(b"\n")[2]
+        line = chunk[:-1].rpartition(b"\n")[2]
+        with contextlib.suppress(ValueError):
+            # A damaged chunk has no stamp to go on from.
+            datetime.fromisoformat(line[:19].decode())
+            self._last_line = line
 
 
 def container_start(host: int, pod_uid: str, container: str, has_siblings: bool) -> HostStart:
