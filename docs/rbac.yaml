@@ -11,6 +11,10 @@ rules:
   - apiGroups: [jobset.x-k8s.io, leaderworkerset.x-k8s.io]
     resources: [jobsets, leaderworkersets]
     verbs: [create, get, list, delete]
+  # To say why Kueue holds a job, and to see that it has been deactivated.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]
   # Each belongs to its workload and goes with it, so Airflow need not read or delete them.
   - apiGroups: [""]
     resources: [configmaps, secrets, services]

@@ -1,10 +1,13 @@
 import re
 import subprocess
 import sys
+from argparse import Namespace
 
 import pytest
 import yaml
 
+from airflow_keras_remote.cli.render import render as render_here
+from tests.backends.samples import SERVICE_AND_JOB
 from tests.conftest import ROOT
 
 
@@ -40,6 +43,26 @@ def test_render_needs_no_cluster_or_database(file, task_id, kinds, text):
     done = render(file, task_id)
     assert [each["kind"] for each in yaml.safe_load_all(done.stdout)] == kinds, done.stderr
     assert text in done.stdout
+
+
+def test_render_shows_the_work_and_all_that_a_manifest_brings(tmp_path, capsys):
+    (tmp_path / "job.yaml").write_text(SERVICE_AND_JOB)
+    (tmp_path / "shown.py").write_text(
+        "from airflow.sdk import DAG\n"
+        "from airflow_keras_remote.operators import RunAcceleratorJobOperator as Run\n"
+        "with DAG('shown'):\n"
+        "    Run(task_id='command', command=['python', 'train.py', 'two words'])\n"
+        "    Run(task_id='script', script=['cd app', 'make train'])\n"
+        "    Run(task_id='body', body='job.yaml')\n"
+    )
+
+    def shown(task_id):
+        render_here(Namespace(file=tmp_path / "shown.py", task=task_id, conn_id=None, json=False))
+        return capsys.readouterr().out
+
+    assert "keras-remote/command: python train.py 'two words'\n" in shown("command")
+    assert "keras-remote/script: |-\n      cd app\n      make train\n" in shown("script")
+    assert re.findall(r"(?m)^kind: (\w+)", shown("body")) == ["Job", "Service", "ConfigMap"]
 
 
 def test_render_names_the_tasks_that_there_are():

@@ -31,6 +31,7 @@ _NEEDED = {
 }
 _FOR_SOME_JOBS = {
     **dict.fromkeys(("jobsets", "leaderworkersets"), _WORKLOAD_VERBS),
+    "workloads": ("list",),
     "services": ("get",),
     "pods/portforward": ("create", "get"),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ import yaml
 from airflow_keras_remote._airflow.arguments import defaults_of, is_template
 from airflow_keras_remote._airflow.internals import load_dags
 from airflow_keras_remote.backends.kubernetes.api import Manifest
+from airflow_keras_remote.backends.kubernetes.merge import merge
 from airflow_keras_remote.backends.kubernetes.proxy import proxy_manifest
 from airflow_keras_remote.backends.kubernetes.workloads import chain, companions
 from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
@@ -23,6 +25,7 @@ from airflow_keras_remote.images.project import Origin
 from airflow_keras_remote.lifecycle.proxy import proxy_context, proxy_spec
 from airflow_keras_remote.operators import PathwaysProxyOperator, RunStageOperator
 from airflow_keras_remote.operators.base import JobOperator
+from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.proxy import PROXY_OPTIONS, check_proxy_option
 from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.spec.validation import check_option
@@ -45,7 +48,17 @@ def render(arguments: Namespace) -> None:
         manifests = _job_manifests(task, target, owner, path)
     # Through JSON, so that YAML makes no aliases of what the manifests share.
     text = json.dumps(manifests, indent=2)
-    print(text if arguments.json else yaml.safe_dump_all(json.loads(text), sort_keys=False), end="\n" * arguments.json)
+    print(
+        text if arguments.json else yaml.dump_all(json.loads(text), Dumper=_Dumper, sort_keys=False),
+        end="\n" * arguments.json,
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    """Shows a script line by line."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
 def _job_manifests(task: JobOperator, target: Target, owner: Owner, path: Path) -> list[Manifest]:
@@ -59,9 +72,20 @@ def _job_manifests(task: JobOperator, target: Target, owner: Owner, path: Path) 
         function=task.python_callable,
     )
     workload = preview(request, StagePlan([]) if isinstance(task, RunStageOperator) else None)
-    # The others hold only the runner and the secrets.
-    services = [each for each in companions(workload, {}) if each[0] == "services"]
-    return [each for _, each in (*chain(workload), *services)]
+    # Our others hold only the runner and the secrets.
+    beside = [each for resource, each in companions(workload, {}) if resource == "services" or workload.spec.manifest]
+    *owners, top = (each for _, each in chain(workload))
+    work = {} if isinstance(task, RunStageOperator) else _work(workload.spec, task.python_callable)
+    return [*owners, merge(top, {"metadata": {"annotations": work}}), *beside]
+
+
+def _work(spec: JobSpec, function: Any) -> dict[str, str]:
+    """The runner reads this from a ConfigMap, in base64. For the reader, it is shown as an annotation."""
+    if spec.script:
+        return {"keras-remote/script": spec.script}
+    if spec.command:
+        return {"keras-remote/command": shlex.join(spec.command)}
+    return {"keras-remote/function": getattr(function, "__name__", repr(function))} if function else {}
 
 
 def _known(task: Any, options: Mapping[str, Any], check: Callable[[str, Any], Any]) -> dict[str, Any]:

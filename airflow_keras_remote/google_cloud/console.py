@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.spec.manifest import is_job_set
 from airflow_keras_remote.spec.target import ARTIFACT_REGISTRY, Target
 
 _CONSOLE = "https://console.cloud.google.com"
@@ -29,7 +30,7 @@ def workload_url(workload: Workload) -> str | None:
     target = workload.round.place
     if target.backend != "gke":
         return None
-    if workload.spec.workload != "job":
+    if workload.spec.workload != "job" or is_job_set(workload.spec.manifest):
         return f"{_CONSOLE}/kubernetes/workload/overview?project={_part(target.project)}"
     path = "/".join(map(_part, (target.location, target.cluster, target.namespace, workload.name)))
     return f"{_CONSOLE}/kubernetes/job/{path}/details?project={_part(target.project)}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
@@ -38,4 +40,16 @@ class KerasRemoteHook(BaseHook):
         extra: dict[str, Any] = dict(connection.extra_dejson)
         if extra.get("backend") == "local" and not extra.get("storage"):
             extra["storage"] = default_local_storage()
-        return parse_target(self.conn_id, extra)
+        return self.with_namespace(parse_target(self.conn_id, extra), extra)
+
+    def with_namespace(self, target: Target, given: Mapping[str, Any]) -> Target:
+        """Where the ``given`` fields name no namespace, take that of the Kubernetes connection."""
+        if target.backend != "kubernetes" or not target.kubernetes_conn_id or str(given.get("namespace") or "").strip():
+            return target
+        try:
+            extra = self.get_connection(target.kubernetes_conn_id).extra_dejson
+        except AirflowNotFoundException:
+            # Whatever first needs the cluster says so.
+            return target
+        namespace = str(extra.get("namespace") or extra.get("extra__kubernetes__namespace") or "").strip()
+        return replace(target, namespace=namespace) if namespace else target

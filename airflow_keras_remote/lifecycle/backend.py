@@ -36,8 +36,17 @@ class Pod:
     out_of_memory: bool = False
     disruption: str = ""
     """The cluster's own word that it evicted, preempted or lost this pod."""
+    over_limit: str = ""
+    """The kubelet's word that it evicted this pod for using more disk than the pod's own limit."""
+    has_failed: bool = False
+    """The pod as a whole, which takes only one of its containers."""
+    may_be_evicted: bool = False
+    """The kubelet stops a pod first, and says why only once all its containers have ended."""
     server_crash: str = ""
-    """How a Pathways server in it last ended, if one has."""
+    """How another of its containers failed, with its last lines: a Pathways server, a sidecar or an init container."""
+    container: str = ""
+    """Whose ``exit_code`` and last words these are, where it has several."""
+    containers: tuple[str, ...] = ()
     unreachable: bool = False
     gone_by: float | None = None
     """Set once it is being deleted: when its grace period ends."""
@@ -49,11 +58,19 @@ class Pod:
 class Observation:
     exists: bool = False
     pods: tuple[Pod, ...] = ()
-    ended: Literal["complete", "failed", "deadline"] | None = None
+    ended: Literal["complete", "failed", "deadline", "crashed"] | None = None
+    """It is "crashed" once Pathways' workers have used up their restarts."""
     suspended: bool = False
     was_suspended: bool = False
     message: str = ""
     """Why it has too few pods, or why it failed."""
+    timeout: float | None = None
+    """As a pod's, for what ``message`` says."""
+    stopped: str = ""
+    """The queue's word that it will not admit this workload again."""
+    last_crash: str = ""
+    last_disruption: str = ""
+    """What its pods showed before the failed workload deleted them."""
 
 
 @dataclass(frozen=True)

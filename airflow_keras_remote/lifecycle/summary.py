@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from airflow_keras_remote import errors
 from airflow_keras_remote.lifecycle.backend import Workload
+from airflow_keras_remote.lifecycle.verdict import DISK_IS_FULL
 from airflow_keras_remote.state.history import Attempt
 from airflow_keras_remote.state.records import Outcome, OutcomeKind
 
@@ -59,6 +62,7 @@ def summarize(workload: Workload, attempts: list[Attempt]) -> str:
     chips = 0 if workload.rehearsal else workload.spec.chips
     rows = {
         "Verdict": headline(last, outcome).splitlines()[0],
+        "Warning": outcome.detail.replace("\n", "\n" + " " * 13) if outcome.kind == "succeeded" else "",
         "Attempts": ", ".join(f"{attempt.launch.attempt} {_VERBS[each.kind]}" for attempt, each in ended),
         "Hardware": _hardware(workload),
         "Time": f"queued {_duration(queued)}, pulling and starting {_duration(pulling)}, running {_duration(running)}",
@@ -114,10 +118,23 @@ def _duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def _how_to_ask(workload: Workload, resource: str) -> str:
+    return (
+        f"the manifest's {resource} resources"
+        if workload.spec.manifest
+        else f"container_resources={{{resource!r}: ...}}"
+    )
+
+
 def _advice(workload: Workload, outcome: Outcome) -> str:
     spec, in_airflow = workload.spec, not workload.round.owner.is_client
     again = "clear the task" if in_airflow else "submit it again"
     match outcome.kind:
+        case "failed" if outcome.cause.startswith(DISK_IS_FULL):
+            if "EmptyDir" in outcome.cause:
+                where = "the manifest" if spec.manifest else "pod_override"
+                return f"Raise that volume's sizeLimit in {where}, or write less."
+            return f"Ask for more with {_how_to_ask(workload, 'ephemeral-storage')}, or write less."
         case "failed":
             return (
                 f"Fix the code and {again}." + " A retry runs the stored code again, without your edits." * in_airflow
@@ -129,6 +146,8 @@ def _advice(workload: Workload, outcome: Outcome) -> str:
         case "out_of_memory":
             limit = f"The limit is {spec.resources['memory']}. " if "memory" in spec.resources else ""
             return f"{limit}Ask for more with container_resources={{'memory': ...}}, or use less."
+        case "preempted" if scarce := re.search(r"low on resource: ([\w-]+)", outcome.cause):
+            return f"If the job itself used that up, reserve enough with {_how_to_ask(workload, scarce[1])}."
         case "preempted":
             return f"That is more than max_preemptions={spec.max_preemptions}. Raise it, or use steadier capacity."
         case "could_not_start":

@@ -1,6 +1,6 @@
 """Orders of events around a suspension that a real cluster gives too rarely to test there."""
 
-from airflow_keras_remote.lifecycle.backend import Observation
+from airflow_keras_remote.lifecycle.backend import Observation, Pod
 from airflow_keras_remote.lifecycle.summary import _phases
 from airflow_keras_remote.lifecycle.verdict import judge
 from airflow_keras_remote.runtime.protocol import Abort, HostExit, HostStart, Moment
@@ -33,3 +33,18 @@ def test_a_job_that_is_never_admitted_again_was_queued_and_not_running():
     outcome = judge(attempt, SPEC, SUSPENDED, 2000)
     assert outcome.cause.startswith("It was still suspended")
     assert _phases(attempt, outcome) == (1950, 0, 50)
+
+
+def test_a_host_that_would_come_back_alone_is_preempted():
+    attempt = evicted_at_60()
+    attempt.exit = [HostExit(1, "uid-1", 50, "succeeded")]
+    outcome = judge(attempt, SPEC, SUSPENDED, 62)
+    assert (outcome.kind, outcome.host) == ("preempted", 0)
+
+
+def test_a_host_that_finishes_after_all_have_come_back_is_no_reason_to_restart():
+    attempt = evicted_at_60()
+    attempt.started += [HostStart(host, f"again-{host}", 70) for host in range(2)]
+    attempt.exit = [HostExit(1, "again-1", 80, "succeeded")]
+    resumed = Observation(exists=True, was_suspended=True, pods=(Pod(0, "again-0", "pod", "running"),))
+    assert judge(attempt, SPEC, resumed, 81) is None

@@ -39,6 +39,9 @@ class Echo(socketserver.BaseRequestHandler):
         while data := self.request.recv(65536):
             if data.startswith(b"PRI * HTTP/2"):
                 return print("A gRPC client called.", flush=True)
+            if data == b"crash":
+                print("Check failed: the slice is unhealthy", flush=True)
+                os._exit(134)
             self.request.sendall(data)
         return None
 

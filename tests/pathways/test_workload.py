@@ -48,6 +48,22 @@ def test_the_head_waits_for_its_servers_restarts_with_them_and_alone_decides(sub
     eventually(lambda: not leftovers(cluster, namespace))
 
 
+@pytest.mark.whole_cluster
+@pytest.mark.slow
+def test_a_worker_that_crashes_is_no_preemption_and_its_last_lines_outlive_it(submit, kubernetes, cluster, namespace):
+    crash = 'echo -n crash >"/dev/tcp/${PATHWAYS_HEAD/head/worker}/29005"; sleep 600'
+    follower = submit(["bash", "-c", crash])
+    backend = kubernetes.services.backend(kubernetes.target)
+    kubernetes.poll_until(follower, "Attempt 1 is running")
+    workload = follower.job.workload(follower.job.history.latest)
+    eventually(lambda: any(pod.server_crash for pod in backend.observe(workload).pods))
+    # It would take minutes to use up the restarts.
+    cluster.batch.patch_namespaced_job(f"{workload.name}-pathways-worker-0", namespace, {"spec": {"backoffLimit": 0}})
+    eventually(lambda: not cluster.core.list_namespaced_pod(namespace).items)
+    with pytest.raises(UserCodeError, match=r"(?s)Attempt 1 failed: .*workers kept crashing.*134.*slice is unhealthy"):
+        kubernetes.finish(kubernetes.follow(follower.job.context))
+
+
 def test_a_rehearsal_is_one_process_with_the_devices_of_every_slice(local):
     def count():
         import jax

@@ -57,6 +57,23 @@ def test_a_missing_connection_shows_how_to_make_one():
         KerasRemoteHook("nowhere").target()
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "used"),
+    [
+        ("", "namespace=ml", "ml"),
+        ("&namespace=", "extra__kubernetes__namespace=ml", "ml"),
+        ("&namespace=default", "namespace=ml", "default"),
+        ("", "in_cluster=true", "default"),
+    ],
+)
+def test_the_kubernetes_connections_namespace_is_used_when_ours_names_none(monkeypatch, ours, theirs, used):
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_OURS", f"keras-remote://?backend=kubernetes&kubernetes_conn_id=k&storage=gs://bucket{ours}"
+    )
+    monkeypatch.setenv("AIRFLOW_CONN_K", f"kubernetes://?{theirs}")
+    assert KerasRemoteHook("ours").target().namespace == used
+
+
 def test_the_local_backend_stores_in_airflows_home_by_default(monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_HERE", "keras-remote://?backend=local")
     monkeypatch.setenv("AIRFLOW_HOME", "/srv/airflow")

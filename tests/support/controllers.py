@@ -4,10 +4,12 @@ Stand-ins for the JobSet and LeaderWorkerSet controllers and their webhooks. The
 The CRDs are the real ones, and are not in this repository: see tests/cluster/README.md.
 """
 
+import contextlib
 import copy
 import json
 import os
 import threading
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -21,28 +23,76 @@ from tests.support.waiting import eventually
 CRDS = Path(os.environ.get("KERAS_REMOTE_TEST_CRDS") or REPOSITORY.parent / "shared" / "facts" / "crds")
 JOB_SET, LWS = "jobset.sigs.k8s.io", "leaderworkerset.sigs.k8s.io"
 GATE = [{"name": "example.com/webhook"}]
+JOB_DEFAULTS = {"spec": {"completionMode": "Indexed", "template": {"spec": {"restartPolicy": "OnFailure"}}}}
 PATHS = {
     "jobs": "apis/batch/v1",
     "statefulsets": "apis/apps/v1",
     "jobsets": "apis/jobset.x-k8s.io/v1alpha2",
     "leaderworkersets": "apis/leaderworkerset.x-k8s.io/v1",
+    "events": "apis/events.k8s.io/v1",
+    "workloads": "apis/kueue.x-k8s.io/v1beta2",
 }
 
 
-class Controllers:
+class Refused(Exception):
+    pass
+
+
+class StandIn:
+    """Reconciles one namespace, again and again, on a thread."""
+
     def __init__(self, cluster, namespace):
         self._pool, self._namespace = cluster.api_client.rest_client.pool_manager, namespace
         self._configuration = cluster.api_client.configuration
-        self.errors = []
 
-    def run(self, stop):
-        while not stop.wait(0.3):
-            try:
-                for resource, reconcile in (("jobsets", self._job_set), ("leaderworkersets", self._leader_worker_set)):
-                    for item in self._request("GET", resource)["items"]:
-                        reconcile(item)
-            except Exception as error:
-                self.errors.append(error)
+    @contextlib.contextmanager
+    def running(self):
+        stop, errors = threading.Event(), []
+
+        def run():
+            while not stop.wait(0.3):
+                try:
+                    self.reconcile()
+                except Exception as error:
+                    errors.append(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        try:
+            yield self
+        finally:
+            stop.set()
+            thread.join()
+        assert not errors
+
+    def _set_condition(self, item, kind, value, reason, message, **more):
+        condition = {"type": kind, "status": str(value), "reason": reason, "message": message}
+        status = item.setdefault("status", {})
+        others = [each for each in status.get("conditions", []) if each["type"] != kind]
+        status["conditions"] = [*others, {**condition, "lastTransitionTime": item["metadata"]["creationTimestamp"]}]
+        path = f"{item['kind'].lower()}s/{item['metadata']['name']}/status"
+        self._request("PATCH", path, {"status": {"conditions": status["conditions"], **more}})
+
+    def _list(self, resource, selector):
+        ((label, value),) = selector.items()
+        return self._request("GET", f"{resource}?labelSelector={label}%3D{value}")["items"]
+
+    def _request(self, method, path, body=None):
+        group = PATHS.get(path.partition("?")[0].partition("/")[0], "api/v1")
+        headers = {each["key"]: each["value"] for each in self._configuration.auth_settings().values()}
+        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        url = f"{self._configuration.host}/{group}/namespaces/{self._namespace}/{path}"
+        reply = self._pool.request(method, url, body=body and json.dumps(body), headers=headers)
+        if reply.status >= 300 and reply.status not in (404, 409):
+            raise Refused(json.loads(reply.data)["message"])
+        return {"items": [], **(json.loads(reply.data) if reply.status < 300 else {})}
+
+
+class Controllers(StandIn):
+    def reconcile(self):
+        for resource, reconcile in (("jobsets", self._job_set), ("leaderworkersets", self._leader_worker_set)):
+            for item in self._request("GET", resource)["items"]:
+                reconcile(item)
 
     def _job_set(self, job_set):
         name, spec = job_set["metadata"]["name"], job_set["spec"]
@@ -58,24 +108,41 @@ class Controllers:
             for index in range(each["replicas"])
             if not targets or each["name"] in targets
         ]
-        if any(holds(job, "Failed") for job in jobs.values()):
-            return self._end(job_set, jobs, "Failed", "ReachedMaxRestarts")
+        # The cause stays on the Job: the set names only which one it was.
+        if failed := next((each for each, job in jobs.items() if holds(job, "Failed")), None):
+            reason, why = ("FailedJobs", "one or more job failures")
+            if "failurePolicy" in spec:
+                reason, why = "ReachedMaxRestarts", "reaching max number of restarts"
+            return self._end(
+                job_set, jobs, "Failed", reason, f"jobset failed due to {why} (first failed job: {failed})"
+            )
         if all(holds(jobs.get(each, {}), "Complete") for each in deciding):
-            return self._end(job_set, jobs, "Completed", "AllJobsCompleted")
+            return self._end(job_set, jobs, "Completed", "AllJobsCompleted", "jobset completed successfully")
         suspended = spec.get("suspend", False)
         if suspended != holds(job_set, "Suspended"):
-            self._set_condition(job_set, "Suspended", "StandIn", suspended)
-        if not jobs:
-            self._service(job_set, spec["network"]["subdomain"], selector)
+            said = ("SuspendedJobs", "jobset is suspended") if suspended else ("ResumeJobs", "jobset is resumed")
+            self._set_condition(job_set, "Suspended", suspended, *said)
+        subdomain = spec.get("network", {}).get("subdomain", name)
+        try:
+            if not jobs:
+                self._service(job_set, subdomain, selector)
+        except Refused as error:
+            return self._warn(job_set, "HeadlessServiceCreationFailed", str(error))
         for each in spec["replicatedJobs"]:
             for index in range(each["replicas"]):
                 job = jobs.get(job_name := f"{name}-{each['name']}-{index}")
                 if job is None:
                     labels = {f"{JOB_SET}/replicatedjob-name": each["name"], f"{JOB_SET}/job-index": str(index)}
                     ours = {"metadata": {"labels": selector | labels}}
-                    pod = merge(ours, {"spec": {"subdomain": spec["network"]["subdomain"]}})
+                    pod = merge(ours, {"spec": {"subdomain": subdomain}})
                     own = {"metadata": {"name": job_name, **owned_by(job_set)}, "spec": {"suspend": suspended}}
-                    self._request("POST", "jobs", merge(each["template"], ours, own, {"spec": {"template": pod}}))
+                    job = merge(JOB_DEFAULTS, each["template"], ours, own, {"spec": {"template": pod}})
+                    try:
+                        self._request("POST", "jobs", job)
+                    except Refused as error:
+                        # It writes no status, and tries again for ever.
+                        note = f'job "{job_name}" creation failed with error: {error}'
+                        return self._warn(job_set, "JobCreationFailed", note)
                 elif job["spec"]["suspend"] != suspended:
                     self._request("PATCH", f"jobs/{job_name}", {"spec": {"suspend": suspended}})
             ready = jobs.get(f"{name}-{each['name']}-0", {}).get("status", {}).get("ready")
@@ -83,18 +150,23 @@ class Controllers:
                 break
         return None
 
-    def _end(self, job_set, jobs, kind, reason):
-        self._set_condition(job_set, kind, reason, True, terminalState=kind)
+    def _end(self, job_set, jobs, kind, reason, message):
+        self._set_condition(job_set, kind, True, reason, message, terminalState=kind)
         for name, job in jobs.items():
             if not holds(job, "Failed") and not holds(job, "Complete"):
-                self._request("DELETE", f"jobs/{name}", {"propagationPolicy": "Background"})
+                self._request("DELETE", f"jobs/{name}", {"propagationPolicy": "Foreground"})
 
-    def _set_condition(self, job_set, kind, reason, value, **more):
-        condition = {"type": kind, "status": str(value), "reason": reason, "message": reason}
-        others = [each for each in job_set.get("status", {}).get("conditions", []) if each["type"] != kind]
-        conditions = [*others, {**condition, "lastTransitionTime": job_set["metadata"]["creationTimestamp"]}]
-        path = f"jobsets/{job_set['metadata']['name']}/status"
-        self._request("PATCH", path, {"status": {"conditions": conditions, **more}})
+    def _warn(self, item, reason, note):
+        (regarding,) = owned_by(item)["ownerReferences"]
+        event = {
+            "metadata": {"name": f"{regarding['name']}.{reason.lower()}"},
+            "regarding": {**regarding, "namespace": self._namespace},
+            "eventTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "reportingController": "jobset.x-k8s.io/stand-in",
+            "reportingInstance": "stand-in",
+            "action": "Reconciling",
+        }
+        self._request("POST", "events", {**event, "type": "Warning", "reason": reason, "note": note[:1024]})
 
     def _leader_worker_set(self, lws):
         name, group = lws["metadata"]["name"], lws["spec"]["leaderWorkerTemplate"]
@@ -123,19 +195,6 @@ class Controllers:
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         self._request("POST", "services", {"metadata": {"name": name, **owned_by(owner)}, "spec": spec})
 
-    def _list(self, resource, selector):
-        ((label, value),) = selector.items()
-        return self._request("GET", f"{resource}?labelSelector={label}%3D{value}")["items"]
-
-    def _request(self, method, path, body=None):
-        group = PATHS.get(path.partition("?")[0].partition("/")[0], "api/v1")
-        headers = {each["key"]: each["value"] for each in self._configuration.auth_settings().values()}
-        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        url = f"{self._configuration.host}/{group}/namespaces/{self._namespace}/{path}"
-        reply = self._pool.request(method, url, body=body and json.dumps(body), headers=headers)
-        assert reply.status < 300 or reply.status in (404, 409), reply.data
-        return {"items": [], **json.loads(reply.data)}
-
 
 def holds(item, kind):
     return any(
@@ -147,7 +206,7 @@ def check_job_set_names(job_set):
     """The limits that the real webhook enforces, and the schema does not."""
     name, spec = job_set["metadata"]["name"], job_set["spec"]
     for each in spec["replicatedJobs"]:
-        last_pod = f"{name}-{each['name']}-{each['replicas'] - 1}-{each['template']['spec']['completions'] - 1}"
+        last_pod = f"{name}-{each['name']}-{each['replicas'] - 1}-{each['template']['spec'].get('completions', 1) - 1}"
         assert len(last_pod) + 6 <= 63, last_pod
     if "coordinator" in spec:
         assert len(f"{name}-{spec['coordinator']['replicatedJob']}-0-0.{name}") <= 63, name
@@ -156,7 +215,9 @@ def check_job_set_names(job_set):
 @pytest.fixture
 def crds(cluster):
     def served():
-        return cluster.kubectl("api-versions").count(".x-k8s.io") == 2
+        return {"jobset.x-k8s.io/v1alpha2", "leaderworkerset.x-k8s.io/v1"} <= set(
+            cluster.kubectl("api-versions").split()
+        )
 
     files = sorted(CRDS.glob("*.x-k8s.io_*.yaml"))
     if len(files) < 2:
@@ -170,10 +231,5 @@ def crds(cluster):
 
 @pytest.fixture
 def controllers(crds, cluster, namespace):
-    controllers, stop = Controllers(cluster, namespace), threading.Event()
-    thread = threading.Thread(target=controllers.run, args=(stop,), daemon=True)
-    thread.start()
-    yield controllers
-    stop.set()
-    thread.join()
-    assert not controllers.errors
+    with Controllers(cluster, namespace).running() as controllers:
+        yield controllers

@@ -18,8 +18,10 @@ _GROUPS = {
     "jobs": "apis/batch/v1",
     "jobsets": "apis/jobset.x-k8s.io/v1alpha2",
     "leaderworkersets": "apis/leaderworkerset.x-k8s.io/v1",
+    "workloads": "apis/kueue.x-k8s.io/v1beta2",
 }
-WORKLOAD_RESOURCES = tuple(_GROUPS)
+_OLDER_GROUPS = {"workloads": "apis/kueue.x-k8s.io/v1beta1"}
+WORKLOAD_RESOURCES = ("jobs", "jobsets", "leaderworkersets")
 _CONTROLLERS = {"jobsets": ("JobSet", "jobset"), "leaderworkersets": ("LeaderWorkerSet", "lws")}
 _VERBS = {"POST": "create", "DELETE": "delete", "GET": "get"}
 _TRIES = 4
@@ -63,6 +65,7 @@ class KubernetesApi:
         self.namespace = namespace
         self.pool = pool
         self.authorization = authorization
+        self._groups = dict(_GROUPS)
 
     def get(self, resource: str, name: str) -> Manifest | None:
         try:
@@ -71,6 +74,18 @@ class KubernetesApi:
             if error.status == 404:
                 return None
             raise
+
+    def list_any_version(self, resource: str, **selectors: str) -> list[Manifest]:
+        """List a custom resource that older releases of its controller serve under another version."""
+        for groups in (self._groups, _OLDER_GROUPS):
+            self._groups[resource] = groups[resource]
+            try:
+                return self.list(resource, **selectors)
+            except Rejected as error:
+                if error.status != 404:
+                    raise
+        self._groups[resource] = _GROUPS[resource]
+        raise Rejected(404, f"The cluster has no {resource}.")
 
     def list(self, resource: str, **selectors: str) -> list[Manifest]:
         items: list[Manifest] = _parsed(self._request("GET", resource, query=selectors))["items"]
@@ -123,7 +138,7 @@ class KubernetesApi:
     def url(self, resource: str, name: str = "", subresource: str = "", query: dict[str, str] | None = None) -> str:
         parts = ["namespaces", self.namespace, resource, name, subresource]
         path = "/".join(quote(part, safe="") for part in parts if part)
-        return f"{self.host}/{_GROUPS.get(resource, 'api/v1')}/{path}?{urlencode(query or {})}"
+        return f"{self.host}/{self._groups.get(resource, 'api/v1')}/{path}?{urlencode(query or {})}"
 
     def pod_log(self, pod: str, **query: str) -> bytes:
         try:

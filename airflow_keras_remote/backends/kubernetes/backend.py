@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from airflow_keras_remote.backends.kubernetes.api import (
     WORKLOAD_RESOURCES,
@@ -18,13 +16,15 @@ from airflow_keras_remote.backends.kubernetes.labels import (
     DEPLOYMENT_LABEL,
     JOB_LABEL,
     PROXY_LABEL,
-    WORKLOAD_LABEL,
+    belongs_to,
     deployment_id,
+    is_named_after_its_job,
     owned_by,
     owner_of,
 )
 from airflow_keras_remote.backends.kubernetes.log_relay import LogRelay, container_start
 from airflow_keras_remote.backends.kubernetes.merge import merge
+from airflow_keras_remote.backends.kubernetes.observer import Observer
 from airflow_keras_remote.backends.kubernetes.status import read_observation, sentence
 from airflow_keras_remote.backends.kubernetes.workloads import chain, companions, kind_of
 from airflow_keras_remote.errors import InvalidJobError
@@ -38,11 +38,9 @@ from airflow_keras_remote.lifecycle.backend import (
     for_rehearsal,
 )
 from airflow_keras_remote.runtime.stores import open_store
+from airflow_keras_remote.spec.manifest import documents_of, job_templates
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.target import Target
-
-# An ordinary start needs no explanation, and so no request for events.
-_USUAL_START_SECONDS = 4
 
 
 class KubernetesBackend(Backend):
@@ -54,7 +52,7 @@ class KubernetesBackend(Backend):
         self._connect = connect
         self._name = name
         self._relays: dict[str, LogRelay] = {}
-        self._steady: dict[str, tuple[list[str], Observation]] = {}
+        self._observers: dict[tuple[str, str], Observer] = {}
 
     @functools.cached_property
     def api(self) -> KubernetesApi:
@@ -67,12 +65,13 @@ class KubernetesBackend(Backend):
     def accept(self, spec: JobSpec) -> JobSpec:
         if spec.image.startswith(LOCAL_PREFIX):
             raise InvalidJobError("This image was built for the local backend. Give both tasks the same conn_id.")
-        namespace = ((spec.manifest or {}).get("metadata") or {}).get("namespace")
-        if namespace and namespace != self._target.namespace:
-            raise InvalidJobError(
-                f"The manifest names the namespace {namespace}, but the connection's is {self._target.namespace}. "
-                "Remove it from the manifest, or use another connection."
-            )
+        for document in documents_of(spec.manifest) if spec.manifest else ():
+            namespace = (document.get("metadata") or {}).get("namespace")
+            if namespace and namespace != self._target.namespace:
+                raise InvalidJobError(
+                    f"The manifest names the namespace {namespace}, but the connection's is {self._target.namespace}. "
+                    "Remove it from the manifest, or use another connection."
+                )
         if spec.proxy and not spec.proxy.place.rehearses and _cluster_of(spec.proxy.place) != _cluster_of(self._target):
             raise InvalidJobError("The job and its proxy are on different clusters. Give both the same conn_id.")
         spec = for_rehearsal(spec) if self._target.rehearse else spec
@@ -82,6 +81,9 @@ class KubernetesBackend(Backend):
         return spec
 
     def create(self, workload: Workload, secrets: dict[str, str]) -> None:
+        # Its pods mount the Secret and the ConfigMap of that name, which must not be someone else's.
+        if not is_named_after_its_job(workload):
+            raise WorkloadRefused(f"Its launch record is damaged: {workload.name!r:.80} is not a name of this job's.")
         if workload.spec.manifest:
             open_store(workload.output_uri).make_folder()
         ownership: Manifest = {}
@@ -90,39 +92,30 @@ class KubernetesBackend(Backend):
                 made = self.api.ensure(resource, merge(manifest, ownership)) or self.api.get(resource, workload.name)
                 if made is None:
                     return
+                if not belongs_to(made, workload):
+                    raise WorkloadRefused(f"The {made['kind']} {workload.name} is someone else's, and is left alone.")
                 ownership = {"metadata": owned_by(made)}
+            self._observer(workload).uid = ownership["metadata"]["ownerReferences"][0]["uid"]
             for resource, manifest in companions(workload, secrets):
                 self.api.ensure(resource, merge(manifest, ownership))
         except (Rejected, Forbidden) as error:
             raise WorkloadRefused(sentence(str(error))) from error
 
     def observe(self, workload: Workload) -> Observation:
-        selector = f"{WORKLOAD_LABEL}={workload.name}"
-        # Whatever befalls a workload whose pods all run shows in those pods, so one request will do.
-        steady = self._steady.pop(workload.name, None)
-        if steady and _versions(self.api.list("pods", labelSelector=selector)) == steady[0]:
-            self._steady[workload.name] = steady
-            return steady[1]
-        # The workload first: pods that are newer than it can explain its state, and older ones could not.
-        top = self.api.get(kind_of(workload.spec).resource, workload.name)
-        pods = self.api.list("pods", labelSelector=selector)
-        seen = read_observation(top, pods, workload.spec)
-        if seen.exists and pods and all(pod.state == "running" and not pod.gone_by for pod in seen.pods):
-            self._steady[workload.name] = _versions(pods), seen
-        if (
-            seen.exists
-            and not (seen.suspended or seen.ended)
-            and time.time() > workload.launch.at + _USUAL_START_SECONDS
-        ):
-            return self._explained(seen, workload)
+        seen = self._observer(workload).observe()
+        if not seen.exists:
+            self._observers.pop((workload.job_name, workload.name), None)
         return seen
 
     def delete(self, workload: Workload) -> None:
-        self._steady.pop(workload.name, None)
-        kind = kind_of(workload.spec)
-        if kind.timer:
-            self.api.delete("jobs", workload.name)
-        self.api.delete(kind.resource, workload.name)
+        kind, observer = kind_of(workload.spec), self._observer(workload)
+        self._observers.pop((workload.job_name, workload.name), None)
+        if kind.timer and (timer := observer.own("jobs")):
+            self.api.delete("jobs", workload.name, timer["metadata"]["uid"])
+        if observer.uid:
+            self.api.delete(kind.resource, workload.name, observer.uid)
+        elif found := observer.own(kind.resource):
+            self.api.delete(kind.resource, workload.name, found["metadata"]["uid"])
 
     def workloads(self) -> list[Listed]:
         listed = []
@@ -139,9 +132,9 @@ class KubernetesBackend(Backend):
 
     def relay_logs(self, workload: Workload, seen: Observation) -> None:
         assert workload.spec.manifest
-        spec = workload.spec.manifest["spec"]["template"]["spec"]
-        containers = [each["name"] for each in (*(spec.get("initContainers") or ()), *spec["containers"])]
+        written = {container["name"] for each in job_templates(workload.spec.manifest) for container in each.containers}
         for pod in seen.pods:
+            containers = [name for name in pod.containers if name in written]
             for container in containers if pod.state != "waiting" else ():
                 start = container_start(pod.host or 0, pod.uid, container, has_siblings=len(containers) > 1)
                 if start.uid not in self._relays:
@@ -149,29 +142,11 @@ class KubernetesBackend(Backend):
                 if not self._relays[start.uid].finished:
                     self._relays[start.uid].copy(ended=pod.state == "ended")
 
-    def _explained(self, seen: Observation, workload: Workload) -> Observation:
-        """Some waits show only in events: a quota that keeps pods from being made, a volume that will not mount."""
-        if not seen.pods:
-            maker = workload.name + kind_of(workload.spec).layout.first_pod.removesuffix("-0")
-            return replace(seen, message=self._latest_warning(maker, "FailedCreate", "No pod can be made yet"))
-        stuck = next((pod for pod in seen.pods if pod.state == "waiting" and pod.scheduled_at), None)
-        warning = self._latest_warning(stuck.name, "FailedMount", "A volume is not mounted yet") if stuck else ""
-        # Our own ConfigMap follows its Job by a moment, which is no news.
-        if not warning or "keras-remote-runner" in warning:
-            return seen
-        return replace(seen, pods=tuple(replace(pod, message=warning) if pod is stuck else pod for pod in seen.pods))
-
-    def _latest_warning(self, name: str, reason: str, lead: str) -> str:
-        events = self.api.list("events", fieldSelector=f"involvedObject.name={name},reason={reason}")
-        if not events:
-            return ""
-        message = max(events, key=lambda event: event.get("lastTimestamp") or "")["message"]
-        # The rest names a pod that differs on each try, and would make the same news look new.
-        return f"{lead}: {sentence(message.rpartition('is forbidden: ')[2])}"
-
-
-def _versions(pods: list[Manifest]) -> list[str]:
-    return [pod["metadata"]["resourceVersion"] for pod in pods]
+    def _observer(self, workload: Workload) -> Observer:
+        key = workload.job_name, workload.name
+        if key not in self._observers:
+            self._observers[key] = Observer(self.api, workload)
+        return self._observers[key]
 
 
 def _cluster_of(target: Target) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 
 from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.lifecycle.backend import Workload
@@ -41,6 +42,31 @@ def owner_of(metadata: Manifest) -> Owner | None:
 
 def workload_marks(workload: Workload) -> Manifest:
     return marks(workload.round.place, workload.round.owner, workload.job_name, workload.name)
+
+
+def belongs_to(found: Manifest, workload: Workload) -> bool:
+    return bool(_identity(workload).items() <= found["metadata"].get("labels", {}).items())
+
+
+def selector_of(workload: Workload) -> str:
+    return ",".join(f"{label}={value}" for label, value in _identity(workload).items())
+
+
+def _identity(workload: Workload) -> dict[str, str]:
+    """A job's name holds a hash of its store, so it tells deployments apart too."""
+    return {JOB_LABEL: workload.job_name, WORKLOAD_LABEL: workload.name}
+
+
+def is_valid_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name))
+
+
+def is_named_after_its_job(workload: Workload) -> bool:
+    """A workload's name ends with its job's hash, or as much of that as fits, its serial and a random part."""
+    parts = re.fullmatch(rf"kr-(?:.*-)?([0-9a-f]{{4,}})-{workload.launch.serial}-[0-9a-f]+", workload.name)
+    return (
+        parts is not None and is_valid_name(workload.name) and workload.job_name.rpartition("-")[2].startswith(parts[1])
+    )
 
 
 def top_metadata(workload: Workload) -> Manifest:

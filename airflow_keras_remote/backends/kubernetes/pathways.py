@@ -24,8 +24,9 @@ HEAD = "pathways-head"
 WORKER = "pathways-worker"
 PROXY = "pathways-proxy"
 PROXY_LIMITS = {"cpu": "16", "memory": "100G"}
-# A small pod on a CPU node is what the autoscaler would move, and the slices would wait for it.
-NOT_TO_BE_MOVED = {"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}}
+_LIMITS = {"pathways-rm": {"cpu": "8", "memory": "32G"}, PROXY: PROXY_LIMITS}
+# A pod asks for its limits by default, and their sum is over the 110 GiB that Autopilot gives one.
+_MEMORY_REQUESTS = {"pathways-rm": "16G", PROXY: "64G"}
 LAYOUT = Layout(job_set.LAYOUT.index_label, job_set.LAYOUT.slice_label, f"-{HEAD}-0-0")
 _MANAGER_PORT = 29001
 _WORKER_PORT = 29005
@@ -82,10 +83,15 @@ def _head(workload: Workload, settings: Pathways) -> Manifest:
     proxy = server(PROXY, settings.proxy_image, [PROXY_PORT], proxy_flags, {"PATHWAYS_HEAD": head})
     # As sidecars, so that the Job ends when the user's code does.
     sidecars = [
-        with_last_words({**container, "restartPolicy": "Always", "resources": {"limits": limits}})
-        for container, limits in ((manager, {"cpu": "8", "memory": "32G"}), (proxy, PROXY_LIMITS))
+        with_last_words({**each, "restartPolicy": "Always", "resources": {"limits": _LIMITS[each["name"]]}})
+        for each in (manager, proxy)
     ]
-    return pod_template(workload, LAYOUT, {"spec": {"initContainers": sidecars}}, NOT_TO_BE_MOVED)
+    template = pod_template(workload, LAYOUT, {"spec": {"initContainers": sidecars}})
+    for each in template["spec"].get("initContainers", []):
+        # Not where pod_override has changed them: a request above its limit is refused.
+        if each.get("name") in _LIMITS and each.get("resources") == {"limits": _LIMITS[each["name"]]}:
+            each["resources"] = {**each["resources"], "requests": {"memory": _MEMORY_REQUESTS[each["name"]]}}
+    return template
 
 
 def _workers(workload: Workload, settings: Pathways) -> Manifest:

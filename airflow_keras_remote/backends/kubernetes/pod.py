@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,9 @@ COORDINATOR_PORT = 8482
 _RUNNER_FOLDER = "/keras-remote"
 # Kubernetes would wait five minutes before giving up on a dead node, with the rest of the slice idle.
 _DEAD_NODE_SECONDS = 30
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+# Autopilot does not allow that annotation beside any of these.
+_CANNOT_BE_PINNED = ("/gke-spot", "/compute-class", '"podAffinity"', '"podAntiAffinity"')
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,27 @@ def pod_around(
         spec["serviceAccountName"] = target.service_account
     users = {key: value for key, value in (override or {}).items() if key in ("metadata", "spec")}
     # Our labels last once more: pods without them could be neither followed nor removed.
-    return merge({"metadata": marks, "spec": spec}, *layers, users, {"metadata": {"labels": marks["labels"]}})
+    pod = merge({"metadata": marks, "spec": spec}, *layers, users, {"metadata": {"labels": marks["labels"]}})
+    return merge(pod, _protection(pod, users), _writable_tmp(pod, container["name"]))
+
+
+def _protection(pod: Manifest, override: Manifest) -> Manifest:
+    """Keeps the autoscaler from moving the pod, which would restart every host."""
+    placement = json.dumps([pod["spec"].get("nodeSelector"), pod["spec"].get("affinity")])
+    is_chosen = _SAFE_TO_EVICT in ((override.get("metadata") or {}).get("annotations") or {})
+    if is_chosen or any(each in placement for each in _CANNOT_BE_PINNED):
+        return {}
+    return {"metadata": {"annotations": {_SAFE_TO_EVICT: "false"}}}
+
+
+def _writable_tmp(pod: Manifest, name: str) -> Manifest:
+    """Only where the root is read-only, because it hides what the image has in /tmp."""
+    container: Manifest = next((each for each in pod["spec"].get("containers", []) if each.get("name") == name), {})
+    has_own = any(mount.get("mountPath") in ("/tmp", "/tmp/") for mount in container.get("volumeMounts") or ())
+    if has_own or not (container.get("securityContext") or {}).get("readOnlyRootFilesystem"):
+        return {}
+    mounted = {"name": name, "volumeMounts": [{"name": "keras-remote-tmp", "mountPath": "/tmp"}]}
+    return {"spec": {"containers": [mounted], "volumes": [{"name": "keras-remote-tmp", "emptyDir": {}}]}}
 
 
 def with_last_words(container: Manifest) -> Manifest:

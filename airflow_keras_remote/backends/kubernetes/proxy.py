@@ -140,7 +140,7 @@ def proxy_manifest(spec: ProxySpec) -> Manifest:
             "capabilities": {"drop": ["ALL"]},
         },
     }
-    layers: list[Manifest] = [{"spec": {"automountServiceAccountToken": False}}, pathways.NOT_TO_BE_MOVED]
+    layers: list[Manifest] = [{"spec": {"automountServiceAccountToken": False}}]
     job_spec = {
         "backoffLimit": 0,
         "activeDeadlineSeconds": math.ceil(spec.max_lifetime),

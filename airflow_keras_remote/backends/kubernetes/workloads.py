@@ -6,13 +6,14 @@ import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from airflow_keras_remote.backends.kubernetes import job, job_set, leader_worker_set, pathways
+from airflow_keras_remote.backends.kubernetes import adoption, job, job_set, leader_worker_set, pathways
 from airflow_keras_remote.backends.kubernetes.api import Manifest
 from airflow_keras_remote.backends.kubernetes.labels import WORKLOAD_LABEL, workload_marks
 from airflow_keras_remote.backends.kubernetes.pod import COORDINATOR_PORT, Layout
 from airflow_keras_remote.lifecycle.backend import Workload
 from airflow_keras_remote.packaging.runner_zip import runner_zip
 from airflow_keras_remote.runtime.protocol import encode
+from airflow_keras_remote.spec.manifest import is_job_set
 from airflow_keras_remote.spec.options import JobSpec
 
 
@@ -31,9 +32,13 @@ _KINDS = {
     "lws": Kind("leaderworkersets", leader_worker_set.manifest, leader_worker_set.LAYOUT, leader_worker_set.timer),
 }
 _PATHWAYS = Kind("jobsets", pathways.manifest, pathways.LAYOUT)
+_OWN_JOB = Kind("jobs", adoption.manifest, job.LAYOUT)
+_OWN_JOB_SET = Kind("jobsets", adoption.manifest, job_set.LAYOUT)
 
 
 def kind_of(spec: JobSpec) -> Kind:
+    if spec.manifest:
+        return _OWN_JOB_SET if is_job_set(spec.manifest) else _OWN_JOB
     return _PATHWAYS if spec.pathways and spec.workload == "jobset" else _KINDS[spec.workload]
 
 
@@ -46,6 +51,7 @@ def chain(workload: Workload) -> list[tuple[str, Manifest]]:
 def companions(workload: Workload, secrets: dict[str, str]) -> Iterator[tuple[str, Manifest]]:
     """Yield each with its resource. Made after the workload and owned by it, none can be left behind."""
     if workload.spec.manifest:
+        yield from adoption.companions(workload)
         return
     kind, several = kind_of(workload.spec), workload.spec.hosts > 1
     common = {"apiVersion": "v1", "metadata": {"name": workload.name, **workload_marks(workload)}}
