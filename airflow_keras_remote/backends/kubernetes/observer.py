@@ -54,7 +54,7 @@ class Observer:
         if not top or not seen.exists:
             return seen
         seen = self._with_evidence(self._explained(seen, top, pods))
-        all_run = all(pod.state == "running" and not pod.gone_by for pod in seen.pods)
+        all_run = pods and all(pod.state == "running" and not pod.gone_by for pod in seen.pods)
         if all_run and len(pods) >= self._pods_expected() and not (seen.suspended or seen.ended):
             self._steady = _versions(pods), seen
         return seen
