@@ -167,6 +167,6 @@ def test_a_forged_launch_record_reaches_nothing_of_anyone_elses(kubernetes, kube
         seen = backend.observe(forged)
         assert (seen.exists, seen.pods) == (False, ())
         backend.delete(forged)
-        with pytest.raises(WorkloadRefused, match=r"not a name of this job's|is someone else's"):
-            backend.create(forged, {})
+    with pytest.raises(WorkloadRefused, match="is someone else's"):
+        backend.create(replace(ours, launch=replace(ours.launch, workload=lookalike)), {})
     assert len(kubectl("get", "jobs", "-o", "name").split()) == 4

@@ -18,7 +18,6 @@ from airflow_keras_remote.backends.kubernetes.labels import (
     PROXY_LABEL,
     belongs_to,
     deployment_id,
-    is_named_after_its_job,
     owned_by,
     owner_of,
 )
@@ -81,9 +80,6 @@ class KubernetesBackend(Backend):
         return spec
 
     def create(self, workload: Workload, secrets: dict[str, str]) -> None:
-        # Its pods mount the Secret and the ConfigMap of that name, which must not be someone else's.
-        if not is_named_after_its_job(workload):
-            raise WorkloadRefused(f"Its launch record is damaged: {workload.name!r:.80} is not a name of this job's.")
         if workload.spec.manifest:
             open_store(workload.output_uri).make_folder()
         ownership: Manifest = {}

@@ -61,14 +61,6 @@ def is_valid_name(name: str) -> bool:
     return bool(re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name))
 
 
-def is_named_after_its_job(workload: Workload) -> bool:
-    """A workload's name ends with its job's hash, or as much of that as fits, its serial and a random part."""
-    parts = re.fullmatch(rf"kr-(?:.*-)?([0-9a-f]{{4,}})-{workload.launch.serial}-[0-9a-f]+", workload.name)
-    return (
-        parts is not None and is_valid_name(workload.name) and workload.job_name.rpartition("-")[2].startswith(parts[1])
-    )
-
-
 def top_metadata(workload: Workload) -> Manifest:
     """For the object that Kueue admits. Its webhook suspends it: done here, that would be for ever without Kueue."""
     metadata, spec = {"name": workload.name, **workload_marks(workload)}, workload.spec
