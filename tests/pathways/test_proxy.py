@@ -100,9 +100,11 @@ def test_a_proxy_that_ends_by_itself_says_why_and_is_collected(deploy, kubernete
     assert [row["kind"] for row in collect(kubernetes.target, kubernetes.services, Runs(), 3600, True)] == ["proxy"]
 
 
-def test_the_tunnel_carries_several_connections_and_closes(deploy, kubernetes):
+def test_the_tunnel_carries_several_connections_and_closes(deploy, kubernetes, cluster, namespace):
     proxy, _ = deploy()
     eventually(lambda: "placed 0" in proxy.what_is_missing())
+    listens = f"until (: </dev/tcp/127.0.0.1/{PROXY_PORT}) 2>/dev/null; do sleep 0.1; done"
+    cluster.kubectl("exec", "-n", namespace, proxy.running_pod(), "--", "bash", "-c", listens)
     with tunnel(
         kubernetes.services.cluster(kubernetes.target), proxy.running_pod(), PROXY_PORT, pytest.fail
     ) as address:
