@@ -68,7 +68,7 @@ class Client:
         else:
             from airflow_keras_remote._airflow.connections import open_connection
 
-            self._target, self._services = open_connection(target or conn_id or DEFAULT_CONN_ID, kubeconfig)
+            self._target, self._services = open_connection(target or conn_id or DEFAULT_CONN_ID, fields, kubeconfig)
 
     def __repr__(self) -> str:
         return f"<Client {self._target.backend} {self._target.storage}>"

@@ -12,7 +12,10 @@ from airflow_keras_remote.services import Services
 from airflow_keras_remote.spec.target import Target
 
 
-def open_connection(connection: str | Target, kubeconfig: Mapping[str, Any]) -> tuple[Target, Services]:
+def open_connection(
+    connection: str | Target, fields: Mapping[str, Any], kubeconfig: Mapping[str, Any]
+) -> tuple[Target, Services]:
     use_database_outside_tasks()
-    target = KerasRemoteHook(connection).target() if isinstance(connection, str) else connection
-    return target, AirflowServices(kubeconfig)
+    if isinstance(connection, str):
+        return KerasRemoteHook(connection).target(), AirflowServices(kubeconfig)
+    return KerasRemoteHook().with_namespace(connection, fields), AirflowServices(kubeconfig)

@@ -182,7 +182,8 @@ class Job:
         if attempt is None or size != history.size:
             return False
         longest = self._backend(attempt.launch.round).poll_seconds
-        if attempt.outcome or attempt.abort or self.workload(attempt).spec.work == "manifest":
+        stopping = any(self._clock() < ending.at + STOP_TIMEOUT_SECONDS for ending in attempt.stopping)
+        if attempt.outcome or attempt.abort or stopping or self.workload(attempt).spec.work == "manifest":
             interval = _BUSY_POLL_SECONDS
         elif attempt.running:
             interval = longest

@@ -17,6 +17,7 @@ from airflow_keras_remote.images.image import Image
 from airflow_keras_remote.images.recipe import PYTHON
 from airflow_keras_remote.spec import values
 from airflow_keras_remote.spec.accelerators import Accelerator, parse_accelerator
+from airflow_keras_remote.spec.manifest import room_for_name
 from airflow_keras_remote.spec.pathways import Pathways, ProxyContext
 from airflow_keras_remote.spec.source import Source
 
@@ -60,9 +61,10 @@ class JobOptions(TypedDict, total=False):
     code: Annotated[Given[os.PathLike[str]], Option()]
     """A folder to ship with a command or a script, and to run it in."""
     body: Annotated[
-        Given[Mapping[str, Any] | os.PathLike[str]], Option(stored_as="manifest", with_manifest=True, grants_power=True)
+        Given[Mapping[str, Any] | Sequence[Any] | os.PathLike[str]],
+        Option(stored_as="manifest", with_manifest=True, grants_power=True),
     ]
-    """A whole Job manifest, as a dict or a YAML file, which is run without our runner."""
+    """A Job or JobSet with its Services, ConfigMaps and Secrets, as a YAML file, a dict or a list. It has no runner."""
     accelerator: Annotated[Given[str], Option(parse_accelerator, "cpu")]
     """cpu, a TPU such as v6e-8, or one host's GPUs such as a100x4."""
     num_hosts: Annotated[Given[int], Option(values.check_count)]
@@ -171,4 +173,4 @@ class JobSpec:
     @property
     def longest_name(self) -> int:
         """Controllers add to a name, and the result must be a DNS label. A Pathways head's address holds it twice."""
-        return 22 if self.pathways else 40
+        return min(22 if self.pathways else 40, room_for_name(self.manifest) if self.manifest else 40)

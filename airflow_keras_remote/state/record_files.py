@@ -14,7 +14,7 @@ from airflow_keras_remote.runtime.protocol import Abort, HostExit, HostStart, Mo
 from airflow_keras_remote.state.records import Created, Following, Launch, Outcome, Round, TaskTry
 
 MAX_RECORD_BYTES = 4 * 1024 * 1024
-_MOST_HOSTS = 100_000
+_MOST_HOSTS = 1_000_000
 _LATEST_TIME = 1e11
 _NAME = re.compile(r"(round|attempt)-([0-9]{1,9})\.([a-z]+)(?:\.([\w-]+))?\.json")
 _TYPES: dict[str, dict[str, type]] = {
