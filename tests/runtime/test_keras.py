@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from airflow_keras_remote import load_result
+from airflow_keras_remote import Image, load_result
 from airflow_keras_remote.errors import UserCodeError
 from airflow_keras_remote.runtime import current_job
+from tests.conftest import ROOT
 
 
 def test_a_tpu_shape_is_rehearsed_with_its_hosts_and_chips(local):
@@ -41,6 +42,54 @@ def test_the_host_that_fails_is_blamed_and_not_the_one_waiting_in_a_collective(l
 
     with pytest.raises(UserCodeError, match=f"on host 1: .*{cause}"):
         local.run(train, crash, accelerator="v6e-8")
+
+
+@pytest.mark.parametrize("asks", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_evicted_host_stops_at_once_or_at_the_sync_point_that_it_asks_for(local, asks):
+    def train(asks):
+        import os
+        import signal
+        import time
+
+        from jax.experimental import multihost_utils
+
+        job = current_job()
+        for step in range(1000):
+            if asks and multihost_utils.reached_preemption_sync_point(step):
+                print("agreed to stop")
+                return None
+            if step == 2 and job.attempt == 1:
+                multihost_utils.sync_global_devices("both are here")
+                os.kill(os.getppid(), signal.SIGTERM)
+            if step == 2 and job.attempt == 2:
+                break
+            if step == 200:
+                print("ran on")
+            time.sleep(0.05)
+        return job.attempt
+
+    follower = local.submit(train, asks, num_hosts=2)
+    assert local.finish(follower) == 2
+    printed = "".join(file.read_text() for file in local.shared.glob("jobs/*/attempts/1/logs/*/*"))
+    assert ("agreed to stop" in printed, "ran on" in printed) == (asks, False)
+
+
+@pytest.mark.slow
+def test_an_older_orbax_saves_on_two_hosts(local, monkeypatch, tmp_path):
+    pins = (ROOT / "constraints.txt").read_text()
+    (tmp_path / "constraints.txt").write_text(re.sub(r"(?m)^orbax-checkpoint==.*", "", pins))
+    monkeypatch.setenv("UV_CONSTRAINT", (tmp_path / "constraints.txt").as_uri())
+
+    def save():
+        import numpy as np
+        import orbax.checkpoint as ocp
+
+        with ocp.CheckpointManager(current_job().checkpoint_dir) as manager:
+            manager.save(1, args=ocp.args.StandardSave({"w": np.ones(3)}))
+            manager.wait_until_finished()
+            return manager.restore(1, args=ocp.args.StandardRestore({"w": np.zeros(3)}))
+
+    assert local.run(save, num_hosts=2, image=Image(["orbax-checkpoint==0.11.39"])) == {"w": [1, 1, 1]}
 
 
 def test_progress_bars_collapse_and_a_history_comes_back_plain(local):
