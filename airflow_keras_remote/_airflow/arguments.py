@@ -13,6 +13,7 @@ from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.spec.options import OPTIONS
 from airflow_keras_remote.spec.source import Source
 from airflow_keras_remote.spec.validation import check_option, refuse_unknown_names
+from airflow_keras_remote.spec.values import without_models
 
 
 @functools.cache
@@ -55,6 +56,8 @@ def is_template(value: Any) -> bool:
         return any(map(is_template, value.values()))
     if isinstance(value, list | tuple):
         return any(map(is_template, value))
+    if hasattr(type(value), "openapi_types"):
+        return is_template(without_models(value))
     if isinstance(value, Source):
         return is_template(value.uri)
     if inspect.isfunction(value):

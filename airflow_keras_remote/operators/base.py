@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Unpack, cast
 
@@ -14,6 +15,7 @@ from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.arguments import check_literals, is_template, parameter_names, refuse_unknown
 from airflow_keras_remote._airflow.interruptible import never_retried, resolve_deferrable
 from airflow_keras_remote._airflow.options import OPERATOR_DEFAULTS, OperatorOptions, with_parameters
+from airflow_keras_remote._airflow.rendering import MANIFESTS, TEXT_OPTIONS, render_option, render_texts
 from airflow_keras_remote._airflow.settings import readable_settings
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
 from airflow_keras_remote.lifecycle.follower import Follower
@@ -25,6 +27,7 @@ from airflow_keras_remote.packaging.payload import defining_file
 from airflow_keras_remote.packaging.pickling import write_call
 from airflow_keras_remote.spec.options import OPTIONS, SlotPool, Work
 from airflow_keras_remote.spec.validation import check_together, kind_of_work
+from airflow_keras_remote.spec.values import without_models
 from airflow_keras_remote.submission.request import Request
 from airflow_keras_remote.submission.submit import submit
 
@@ -42,6 +45,7 @@ class JobOperator(BuildingOperator, FollowingOperator):
     python_callable: Callable[..., Any] | None
     conn_id: str
     _slots: SlotPool | None = None
+    _is_rendering = False
 
     @with_parameters(OPERATOR_DEFAULTS)
     def __init__(self, **options: Unpack[OperatorOptions]) -> None:
@@ -52,6 +56,8 @@ class JobOperator(BuildingOperator, FollowingOperator):
         if ours["body"] is not None:
             ours |= _without_inherited(ours, given.get("default_args") or {})
         ours |= {"op_args": ours["op_args"] or (), "op_kwargs": ours["op_kwargs"] or {}}
+        # Airflow looks for templates and for other tasks' outputs only in plain dicts and lists.
+        ours |= {name: without_models(ours[name]) for name in MANIFESTS}
         for name, value in ours.items():
             setattr(self, name, value)
         self.deferrable = resolve_deferrable(ours["deferrable"])
@@ -61,6 +67,22 @@ class JobOperator(BuildingOperator, FollowingOperator):
         # A mapped task is made only when it runs.
         with never_retried():
             check_together(check_literals(self._options() | {"image": self._built_from or ours["image"]}), self._work())
+
+    def render_template(
+        self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
+    ) -> Any:
+        """Airflow calls this with each field's value, also for a mapped task, and again with the parts of that."""
+        render = partial(super().render_template, context=context, jinja_env=jinja_env)
+        # Equal strings may be one object, so a field is known by its value only while no other is being rendered.
+        # What Airflow has seen came from another task, and is data.
+        if self._is_rendering or id(content) in (seen_oids or ()):
+            return render(content, seen_oids=seen_oids)
+        name = next((name for name in (*TEXT_OPTIONS, *MANIFESTS) if content is getattr(self, name)), None)
+        self._is_rendering = True
+        try:
+            return render_option(name, content, render) if name else render(content, seen_oids=seen_oids)
+        finally:
+            self._is_rendering = False
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in OPTIONS}
@@ -91,7 +113,7 @@ class JobOperator(BuildingOperator, FollowingOperator):
             caller=self._caller(context, self._deadline(context)),
             run_time=task_context.run_time(context),
             time_limit=limit.total_seconds() if limit else None,
-            built_from=self._built_from,
+            built_from=render_texts(self._built_from, partial(self.render_template, context=context)),
             slots=self._slots,
             settings=readable_settings(shown),
             context=context,
@@ -104,9 +126,10 @@ class JobOperator(BuildingOperator, FollowingOperator):
             # This task's templates have not been rendered, and the tasks that they wait for may not have run.
             args = [None if is_template(value) else value for value in args]
             kwargs = {name: value for name, value in kwargs.items() if not is_template(value)}
-            root = task_context.origin(context).project(defining_file(self.python_callable)).root
+            origin = task_context.origin(context)
+            root = origin.project(defining_file(self.python_callable)).root
             with tempfile.NamedTemporaryFile() as scratch:
-                write_call(self.python_callable, args, kwargs, root, Path(scratch.name))
+                write_call(self.python_callable, args, kwargs, root, Path(scratch.name), dag_file=origin.file)
 
 
 def _without_inherited(options: Mapping[str, Any], default_args: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from airflow.providers.common.compat.sdk import Context, XComArg
@@ -10,6 +11,7 @@ from airflow.providers.common.compat.sdk import Context, XComArg
 from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.arguments import check_literals, parameter_names, refuse_unknown
 from airflow_keras_remote._airflow.interruptible import resolve_deferrable
+from airflow_keras_remote._airflow.rendering import render_texts
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.google_cloud.console import image_url
 from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
@@ -68,7 +70,9 @@ class BuildImageOperator(BuildingOperator):
                 job._check_early(context)
         accelerator, pathways = parse_accelerator(self.accelerator), check_option("pathways", self.pathways)
         project, run_time = task_context.origin(context).project(), task_context.run_time(context)
-        wanted = WantedImage(self.image, accelerator.platform, pathways, project, run_time)
+        render = partial(self.render_template, context=context)
+        image, pathways = render_texts(self.image, render), pathways and render_texts(pathways, render)
+        wanted = WantedImage(image, accelerator.platform, pathways, project, run_time)
         built = wanted.build(target, self._services, self._log_line, self._build_waiter(context))
         ImageLink().show(self, context, image_url(built))
         return built

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from airflow_keras_remote._airflow.internals import ResolveMixin, outputs_in
+from airflow_keras_remote._airflow.rendering import render_texts
 from airflow_keras_remote.spec import stage_job
 
 
@@ -23,7 +25,9 @@ class StageJob(stage_job.StageJob, ResolveMixin):
         return outputs_in(self._templates())
 
     def resolve(self, context: Any, **_: Any) -> stage_job.StageJob:
-        rendered = context["task"].render_template(self._templates(), context)
+        render = partial(context["task"].render_template, context=context)
+        texts = {name: render_texts(value, render) for name, value in self._templates().items() if name != "payload"}
+        rendered = {**texts, "payload": render(self.payload)}
         return stage_job.StageJob(self.name, python_callable=self.python_callable, **rendered)
 
     def _templates(self) -> dict[str, Any]:

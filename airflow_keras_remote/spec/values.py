@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
 import re
 import textwrap
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from airflow_keras_remote.errors import InvalidJobError, did_you_mean
@@ -21,6 +22,12 @@ _RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _QUANTITY = re.compile(r"\d+(\.\d+)?(m|k|[KMGTP]i|[MGTP])?")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SECRET_REFERENCE = re.compile(r"(variable|connection|env):.+|k8s:[a-z0-9.-]+/[\w.-]+")
+# A model object does not say what it is.
+_KINDS = {
+    "V1Job": {"apiVersion": "batch/v1", "kind": "Job"},
+    "V1Service": {"apiVersion": "v1", "kind": "Service"},
+    "V1ConfigMap": {"apiVersion": "v1", "kind": "ConfigMap"},
+}
 # Linux refuses to start a process that has a longer argument or variable.
 _MAX_STRING_BYTES = 128 * 1024 - 256
 
@@ -155,12 +162,23 @@ def check_folder_uri(value: Any) -> str:
     return uri
 
 
-def check_pod_override(value: Any) -> dict[str, Any]:
-    if hasattr(value, "openapi_types"):
-        from kubernetes.client import ApiClient
+def without_models(value: Any) -> Any:
+    """Turn Kubernetes model objects, at any depth, into a manifest's dicts. A value that has none is not copied."""
+    if hasattr(type(value), "openapi_types"):
+        fields = {key: getattr(value, name) for name, key in value.attribute_map.items()}
+        given = {key: without_models(item) for key, item in fields.items() if item is not None}
+        return _KINDS.get(type(value).__name__, {}) | given
+    if isinstance(value, dict):
+        items = {key: without_models(item) for key, item in value.items()}
+        return value if all(map(operator.is_, items.values(), value.values())) else items
+    if isinstance(value, list | tuple):
+        elements = list(map(without_models, value))
+        return value if all(map(operator.is_, elements, value)) else elements
+    return value.isoformat() if isinstance(value, datetime) else value
 
-        value = ApiClient().sanitize_for_serialization(value)
-    pod = dict(_mapping(value, '{"spec": {"priorityClassName": "high"}}'))
+
+def check_pod_override(value: Any) -> dict[str, Any]:
+    pod = dict(_mapping(without_models(value), '{"spec": {"priorityClassName": "high"}}'))
     if unknown := sorted(pod.keys() - {"apiVersion", "kind", "metadata", "spec"}):
         raise ValueError(f"is a pod, with 'metadata' and 'spec' at the top. Move {unknown[0]!r} under one of them.")
     return pod

@@ -5,9 +5,11 @@ import re
 import subprocess
 import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from airflow.sdk import DAG, task
+from kubernetes import client as k8s
 from kubernetes.client import V1Pod, V1PodSpec
 
 from airflow_keras_remote import AcceleratorJobGroup, Image
@@ -124,6 +126,44 @@ def test_templates_wait_for_rendering_and_scripts_are_not_loaded(dag):
     )
     operator.render_template_fields({"params": {"n": 2}})
     assert (operator.command, operator.num_hosts) == (["run.sh", "base.yaml", "2"], "2")
+
+
+def pod_spec(text):
+    container = k8s.V1Container(name="base", args=[text, "None"], env=[k8s.V1EnvVar(name="N", value=text)])
+    return V1PodSpec(containers=[container], node_selector={"spot": "True"})
+
+
+def job_model(text):
+    return k8s.V1Job(spec=k8s.V1JobSpec(template=k8s.V1PodTemplateSpec(spec=pod_spec(text))))
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_templates_inside_kubernetes_models_are_rendered_as_text(native):
+    with DAG("models", render_template_as_native_obj=native):
+        pod = RunAcceleratorJobOperator(task_id="p", command="true", pod_override=V1Pod(spec=pod_spec("{{ n }}")))
+        job = RunAcceleratorJobOperator(task_id="j", body=job_model("{{ n }}"))
+        mapped = RunAcceleratorJobOperator.partial(task_id="m", body=job_model("{{ n }}")).expand(max_preemptions=[1])
+    context = {"n": 2, "ti": SimpleNamespace(map_index=0), "dag": mapped.dag, "dag_run": SimpleNamespace(conf={})}
+    for operator in (pod, job, mapped):
+        operator.render_template_fields(context)
+    plain = k8s.ApiClient().sanitize_for_serialization
+    assert pod.pod_override == {"spec": plain(pod_spec("2"))}
+    assert job.body == context["task"].body == {"apiVersion": "batch/v1", "kind": "Job", **plain(job_model("2"))}
+
+
+def test_native_rendering_still_gives_whole_lists_and_numbers():
+    with DAG("native", render_template_as_native_obj=True):
+        operator = RunAcceleratorJobOperator(
+            task_id="t",
+            command="{{ words }}",
+            env="{{ env }}",
+            queue_name="{{ n }}",
+            image=Image(["keras=={{ n }}.10"]),
+            pod_override={"spec": {"priority": "{{ n }}"}},
+        )
+    operator.render_template_fields({"words": ["echo", "1"], "env": {"A": "None"}, "n": 3})
+    assert (operator.command, operator.env, operator.queue_name) == (["echo", "1"], {"A": "None"}, "3")
+    assert (operator.image, operator.pod_override) == (Image(["keras==3.10"]), {"spec": {"priority": 3}})
 
 
 def test_an_images_repr_holds_no_token():
