@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,8 +29,24 @@ class Origin:
 
     def project(self, code_file: Path | None = None) -> Project:
         project = find_project(self.file, self.bundle, code_file)
+        if code_file and self.bundle and _is_airflows(project.root, self.bundle):
+            # The function is a helper in plugins/ or include/, and travels as one.
+            project = find_project(self.file, self.bundle)
         catch_alls = (Path.home(), Path(tempfile.gettempdir()), Path(project.root.anchor))
         return replace(project, loose=not self.bundle and project.root in map(Path.resolve, catch_alls))
+
+
+def is_airflow_home(folder: Path) -> bool:
+    """It holds Airflow's configuration, database and logs."""
+    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser().resolve()
+    return folder == home or any((folder / name).is_file() for name in ("airflow.cfg", "airflow.db"))
+
+
+def _is_airflows(root: Path, bundle: Path) -> bool:
+    """Whether a folder is Airflow's home, or a part of it that is no project of its own."""
+    if root.is_relative_to(bundle.resolve()):
+        return False
+    return is_airflow_home(root) or (not (root / ".git").exists() and any(map(is_airflow_home, root.parents)))
 
 
 def find_project(dag_file: Path, bundle: Path | None, code_file: Path | None = None) -> Project:

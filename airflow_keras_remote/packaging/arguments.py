@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from airflow_keras_remote.errors import InvalidJobError
+from airflow_keras_remote.packaging.bytecode import keys_read_from
 
 
 def with_context_values(
@@ -34,19 +35,34 @@ def with_context_values(
         signature.bind(*args, **kwargs, **added)
     except TypeError as error:
         raise InvalidJobError(f"{name}{signature} does not fit its arguments: {error}.") from None
-    if context and (catch_all := signature.parameters.keys() - named):
-        log(f"**{catch_all.pop()} gets no context values. A remote function gets those that it names, such as ds.")
+    if context and (catch_all := next(iter(signature.parameters.keys() - named), None)):
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        looked_up = keys_read_from(code, catch_all) if code else {}
+        found = {
+            key: _plain(context[key], key, name)
+            for key, is_needed in looked_up.items()
+            if key in context and key not in (*kwargs, *named) and (is_needed or _is_plain(context[key], key))
+        }
+        log(
+            f"**{catch_all} gets no context values{' but ' * bool(found)}{', '.join(found)}. "
+            "A remote function gets the plain ones that it names, such as ds."
+        )
+        added |= found
     return {**kwargs, **added}
 
 
 _OPTIONAL_KEYS = ("logical_date", "ds", "ds_nodash", "ts", "ts_nodash", "data_interval_start", "data_interval_end")
 
 
+def _is_plain(value: Any, key: str) -> bool:
+    return key == "params" or isinstance(value, str | int | float | date | timedelta | None)
+
+
 def _plain(value: Any, key: str, function: str) -> Any:
-    if key == "params":
-        return dict(value)
-    if value is None or isinstance(value, str | int | float | date | timedelta):
-        return value
+    # Values of earlier runs are proxies, which ask Airflow only when they are used.
+    value = value.__wrapped__ if type(value).__name__ == "Proxy" else value
+    if _is_plain(value, key):
+        return dict(value) if key == "params" else value
     raise InvalidJobError(
         f"{function} asks for {key!r}, an Airflow object that cannot travel to the job. "
         f"Pass the part that it needs as an argument, with a template such as '{{{{ {key}.NAME }}}}'."

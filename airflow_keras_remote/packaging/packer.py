@@ -13,8 +13,10 @@ from urllib.parse import quote
 from airflow_keras_remote.images.project import Origin
 from airflow_keras_remote.packaging.arguments import with_context_values
 from airflow_keras_remote.packaging.data import Stager
+from airflow_keras_remote.packaging.helpers import Helper
 from airflow_keras_remote.packaging.payload import NamedFunction, Payload, defining_file, pack_folder, pack_project
 from airflow_keras_remote.packaging.pickling import write_call
+from airflow_keras_remote.packaging.sources import variables_set_on_import
 from airflow_keras_remote.runtime.protocol import CALL
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.spec.stage_job import StageJob, payload_json
@@ -44,6 +46,8 @@ class Packer:
         self._scratch = scratch
         self._log = log
         self._shared_code: dict[object, Payload] = {}
+        self._helpers: list[Helper] = []
+        """What the call that was packed last imports from outside its project."""
 
     def inputs(self, given: Mapping[str, Any] | None) -> dict[str, str]:
         return {name: self._stager.stage(data.uri) for name, data in (given or {}).items()}
@@ -53,21 +57,25 @@ class Packer:
     ) -> Path:
         kwargs = with_context_values(function, args, kwargs, self._context, (lambda _: None) if quietly else self._log)
         root, path = self._origin.project(defining_file(function)).root, self._new_folder() / CALL
-        write_call(
+        self._helpers = write_call(
             function.in_the_job if isinstance(function, NamedFunction) else function,
             args,
             kwargs,
             root,
             path,
             self._stager.stage,
+            self._origin.file,
         )
         return path
 
     def code(self, function: Callable[..., Any] | None, folder: Folder) -> Payload:
-        """Zip a function's project, or the folder that a command is to run in."""
+        """Zip the project of the function whose call was just packed, or the folder that a command is to run in."""
         store = self._stager.local_store
         if function:
-            return pack_project(self._origin.project(defining_file(function)), self._new_folder(), self._log, store)
+            project = self._origin.project(file := defining_file(function))
+            if file and (names := variables_set_on_import(file)):
+                self._log(f"{file.name} sets {', '.join(names)} as it loads. That may not reach the job: use env=.")
+            return pack_project(project, self._new_folder(), self._log, store, self._helpers)
         return (
             pack_folder(folder, self._origin.project(), self._new_folder(), self._log, store) if folder else Payload()
         )
@@ -90,7 +98,7 @@ class Packer:
 
     def _code_once(self, function: Callable[..., Any] | None, folder: Folder) -> Payload:
         """Store one bundle for all the jobs that have the same."""
-        key = function and self._origin.project(defining_file(function))
+        key = function and (self._origin.project(defining_file(function)), *self._helpers)
         if key not in self._shared_code:
             packed = self.code(function, folder)
             stored = self._stager.stage(str(packed.code)) if packed.code else None

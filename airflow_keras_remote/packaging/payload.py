@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 from airflow_keras_remote.errors import InvalidJobError
 from airflow_keras_remote.images.project import RELATIVE_PATHS, Project
 from airflow_keras_remote.packaging.bundle import write_bundle
+from airflow_keras_remote.packaging.helpers import Helper, add_helpers
 from airflow_keras_remote.runtime.call import call_by_name
 from airflow_keras_remote.runtime.protocol import CODE
 
@@ -55,11 +56,16 @@ def defining_file(function: Callable[..., Any]) -> Path | None:
     return None if installed or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()) else file
 
 
-def pack_project(project: Project, scratch: Path, log: Callable[[str], None], store: Path | None) -> Payload:
+def pack_project(
+    project: Project, scratch: Path, log: Callable[[str], None], store: Path | None, helpers: Sequence[Helper] = ()
+) -> Payload:
     write_bundle(project.root, project.root, scratch / CODE, log, store, only_modules=project.loose)
     on_path = [Path(entry).resolve() for entry in sys.path if entry]
     inside = [path.relative_to(project.root).as_posix() for path in on_path if path.is_relative_to(project.root)]
-    return Payload(scratch / CODE, None, list(dict.fromkeys([*inside, "."])))
+    added = add_helpers(scratch / CODE, helpers, project.root, log, store)
+    # As under Airflow, the modules of a zipped DAG come before the project's, and plugins after them.
+    zips = [path for path in added if path.endswith(".zip")]
+    return Payload(scratch / CODE, None, list(dict.fromkeys([*zips, *inside, ".", *added])))
 
 
 def pack_folder(

@@ -9,7 +9,6 @@ import inspect
 import json
 import logging
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -21,10 +20,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from airflow_keras_remote.runtime.devices import WrongDevices, set_up_jax, work_alone
-from airflow_keras_remote.runtime.inputs import fetch
+from airflow_keras_remote.runtime.modules import load_call
 from airflow_keras_remote.runtime.protocol import CALL, Assignment, HostStatus
 from airflow_keras_remote.runtime.stores import open_store
-from airflow_keras_remote.runtime.values import load_reference, write_result
+from airflow_keras_remote.runtime.values import write_result
 from airflow_keras_remote.runtime.workspace import RUNNER_ZIP
 
 
@@ -39,7 +38,7 @@ def call(job: Assignment, report: Path) -> None:
     try:
         set_up_jax(job, host)
         store.at(job.payload).download(CALL, report.with_name(CALL))
-        function, args, kwargs = _load_call(report.with_name(CALL))
+        function, args, kwargs = load_call(report.with_name(CALL))
         _stand_in_for_dag_module(function)
         value = _value_of(function, args, kwargs)
         if os.getpid() != pid:
@@ -95,7 +94,7 @@ def call_again(path: str, args: list[Any] | None, kwargs: dict[str, Any]) -> Any
 
 
 def _changed_call(path: str, args: list[Any] | None, kwargs: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
-    function, old_args, old_kwargs = _load_call(Path(path))
+    function, old_args, old_kwargs = load_call(Path(path))
     if function is call_again:
         function, old_args, old_kwargs = _changed_call(*old_args)
     all_args, all_kwargs = list(old_args if args is None else args), {**old_kwargs, **kwargs}
@@ -113,36 +112,19 @@ def call_by_name(module: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(importlib.import_module(module), name)(*args, **kwargs)
 
 
-class _CallUnpickler(pickle.Unpickler):
-    scratch: Path
-
-    def persistent_load(self, text: str) -> Any:
-        named = json.loads(text)
-        if isinstance(named, str):
-            return str(fetch(named, self.scratch, open_store))
-        return load_reference(named, open_store)
-
-
-def _load_call(path: Path) -> Any:
-    with path.open("rb") as file:
-        unpickler = _CallUnpickler(file)
-        unpickler.scratch = path.parent
-        return unpickler.load()
-
-
 def _show_info_logs() -> None:
     """As under @task. It adds no handler, so the function's own call of basicConfig still works."""
     logging.root.setLevel(logging.INFO)
     if logging.lastResort:
-        logging.lastResort.setLevel(logging.INFO)
+        logging.lastResort.setLevel(logging.DEBUG)
     for chatty in ("jax", "absl"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
 
 
 def _stand_in_for_dag_module(function: Any) -> None:
-    """Let the plain pickle of multiprocessing find the DAG file's helpers by name."""
-    name = getattr(function, "__module__", None)
-    if isinstance(function, types.FunctionType) and name and name.startswith("unusual_prefix_"):
+    """For a call of the first release, let the plain pickle of multiprocessing find the DAG file's helpers."""
+    name = getattr(function, "__module__", None) or ""
+    if isinstance(function, types.FunctionType) and name.startswith("unusual_prefix_") and name not in sys.modules:
         import cloudpickle
 
         module = sys.modules[name] = types.ModuleType(name)

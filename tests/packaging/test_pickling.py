@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import subprocess
 import sys
 import threading
 
@@ -89,6 +90,61 @@ def test_logging_and_process_pools_work_as_under_task(local, dag_file):
     """)
     assert local.run(lambda total: total.value, local.run(module.main), task_id="next") == 6
     assert "[host 0] pooling" in local.log
+
+
+def test_a_spawned_pool_and_files_beside_the_dag_work_where_the_project_is_not(local, dag_file):
+    module = dag_file("""
+        import inspect, multiprocessing, os, pathlib
+
+        HERE, FOLDER = pathlib.Path(__file__).parent, os.path.dirname(__file__)
+
+        class Reader:
+            def read(self, name):
+                return [(HERE / name).read_text(), open(os.path.join(FOLDER, name)).read()]
+
+        def main():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                texts = pool.apply(Reader().read, ["lazy_sibling.py"])
+            return [texts, os.path.isfile(__file__), inspect.getsource(Reader).split()[1]]
+    """)
+    follower = local.submit(module.main, run_timeout=60)
+    local.project.rename(local.project.with_name("elsewhere"))
+    assert local.finish(follower) == [["WORD = 'lazy'"] * 2, True, "Reader:"]
+
+
+def test_a_script_with_a_client_can_spawn_a_pool(local):
+    script = f"""
+        import dataclasses, multiprocessing
+        from airflow_keras_remote import Client, Image
+
+        @dataclasses.dataclass
+        class Side:
+            n: int
+
+        def grow(side):
+            return Side(side.n + 1)
+
+        def main():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.map(grow, [Side(1)]) == [Side(2)]
+
+        client = Client(backend="local", storage={local.shared.as_uri()!r})
+        print(client.submit(main, image=Image(["scikit-learn"]), run_timeout=60).result())
+    """
+    write_files(local.project, {"script.py": script})
+    assert subprocess.check_output([sys.executable, "script.py"], cwd=local.project, text=True).split()[-1] == "True"
+
+
+def test_a_sibling_that_can_be_imported_neither_here_nor_there_is_refused(local, dag_file):
+    write_files(local.project, {"needs_both.py": "import airflow.sdk, only_in_the_image"})
+    with pytest.raises(InvalidJobError, match=re.escape("main imports needs_both, which imports airflow")):
+        local.submit(dag_file("def main():\n import needs_both").main)
+
+
+def test_a_variable_that_the_dag_file_sets_is_named_in_the_log(local, dag_file):
+    module = dag_file("import os\nos.environ.setdefault('PATH', '')\ndef main(): pass")
+    local.submit(module.main)
+    assert "my_dag.py sets PATH as it loads. That may not reach the job: use env=." in local.log
 
 
 def test_a_traceback_shows_the_dag_files_own_lines(local, dag_file):
