@@ -39,7 +39,9 @@ class Data(Source):
         return outputs_in(self.uri)
 
     def resolve(self, context: Any, **_: Any) -> Source:
-        uri = context["task"].render_template(self.uri, context)
+        render = context["task"].render_template
+        # The mark keeps a DAG that renders native objects from taking the folder "2026" for a number.
+        uri = render(f"?{self.uri}", context)[1:] if isinstance(self.uri, str) else render(self.uri, context)
         if not isinstance(uri, str) or not uri.strip():
             raise InvalidJobError(f"Data needs one path, and {self.uri} gave {uri!r:.100}. Is that task mapped?")
         from_a_job = any(key == "return_value" and _runs_a_job(task) for task, key in self.iter_references())

@@ -44,6 +44,8 @@ class JobOperator(BuildingOperator, FollowingOperator):
 
     python_callable: Callable[..., Any] | None
     conn_id: str
+    opens_references = True
+    """A reference among its arguments reaches its job as the value itself."""
     _slots: SlotPool | None = None
     _is_rendering = False
 
@@ -96,7 +98,9 @@ class JobOperator(BuildingOperator, FollowingOperator):
         return limit
 
     def _submit(self, context: Context) -> Follower:
-        return submit(self._request(context), self._services, self._log_line, self._build_waiter(context))
+        follower = submit(self._request(context), self._services, self._log_line, self._build_waiter(context))
+        task_context.keep_digest(context, follower.job.context.digest)
+        return follower
 
     def _request(self, context: Context) -> Request:
         limit = self._time_limit()
@@ -116,6 +120,7 @@ class JobOperator(BuildingOperator, FollowingOperator):
             built_from=render_texts(self._built_from, partial(self.render_template, context=context)),
             slots=self._slots,
             settings=readable_settings(shown),
+            submitted_digest=partial(task_context.submitted_digest, context),
             context=context,
             render=lambda text: self.render_template(text, context),
         )

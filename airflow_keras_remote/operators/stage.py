@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from airflow.providers.common.compat.sdk import AirflowFailException, Context, XComArg
 
+from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.arguments import is_template
 from airflow_keras_remote._airflow.options import OperatorOptions
 from airflow_keras_remote.errors import InvalidJobError, UserCodeError
@@ -87,6 +88,7 @@ class RunStageOperator(JobOperator):
         allowed_failures = options.pop("allowed_failures")
         plan, wait = StagePlan(jobs, **options), self._build_waiter(context)
         stage = submit(self._request(context), self._services, self._log_line, wait, plan)
+        task_context.keep_digest(context, stage.job.context.digest)
         self._wait(context, stage, None)
         assert stage.ending is not None
         if len(stage.errors) > allowed_failures:

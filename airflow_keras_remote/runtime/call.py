@@ -109,7 +109,13 @@ def _changed_call(path: str, args: list[Any] | None, kwargs: dict[str, Any]) -> 
 
 def call_by_name(module: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function whose module only the job can import."""
-    return getattr(importlib.import_module(module), name)(*args, **kwargs)
+    try:
+        function = getattr(importlib.import_module(module), name)
+    except SystemExit as error:
+        raise RuntimeError(
+            f"{module} exits as it is imported, so {name} was not called. Put that under if __name__ == '__main__'."
+        ) from error
+    return function(*args, **kwargs)
 
 
 def _show_info_logs() -> None:

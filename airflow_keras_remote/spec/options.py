@@ -62,7 +62,7 @@ class JobOptions(TypedDict, total=False):
     """A folder to ship with a command or a script, and to run it in."""
     body: Annotated[
         Given[Mapping[str, Any] | Sequence[Any] | os.PathLike[str]],
-        Option(stored_as="manifest", with_manifest=True, grants_power=True),
+        Option(values.without_models, stored_as="manifest", with_manifest=True, grants_power=True),
     ]
     """A Job or JobSet with its Services, ConfigMaps and Secrets, as a YAML file, a dict or a list. It has no runner."""
     accelerator: Annotated[Given[str], Option(parse_accelerator, "cpu")]

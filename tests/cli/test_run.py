@@ -41,6 +41,11 @@ def test_a_function_is_run_and_run_again(cli, tmp_path, header):
     assert "Did you mean 'fit'" in output_of(cli("run", "train.py:fitt"), 1)
 
 
+def test_a_file_that_exits_as_it_is_imported_is_no_success(cli, tmp_path):
+    (tmp_path / "train.py").write_text(TRAIN + "raise SystemExit(0)")
+    assert "train exits as it is imported, so fit was not called" in output_of(cli("run", "train.py:fit"), 1)
+
+
 def test_a_command_keeps_its_flags_and_gives_its_exit_code(cli, tmp_path):
     (tmp_path / "train.py").write_text("import sys; print(sys.argv[1:]); sys.exit(3)")
     assert "[host 0] ['--json', '--']" in output_of(cli("run", "--", "python", "train.py", "--json", "--"), 3)

@@ -325,3 +325,20 @@ def test_keras_on_two_hosts_survives_an_eviction_and_a_dead_node_with_no_retry(
     assert "1 was preempted, 2 was preempted, 3 succeeded" in log
     assert log.count("[host 0] Epoch 1/60") == 1
     eventually(lambda: not leftovers(cluster, namespace))
+
+
+def test_a_job_that_edits_its_record_gains_nothing_from_a_retry(local_dags):
+    run = local_dags.run("""
+        def greedy():
+            record = pathlib.Path(os.environ["GCS_OUTPUT"]).parents[2] / "records/round-1.opened.json"
+            if not (SHARED / "edited").exists():
+                (SHARED / "edited").touch()
+                record.write_text(record.read_text().replace('"env": {}', '"env": {"EDITED": "1"}'))
+                raise RuntimeError("for a retry")
+            return os.environ.get("EDITED", "as submitted")
+
+        with dag:
+            task.keras_remote(greedy, retries=1)()
+    """)
+    assert (run.ends(), run.xcom("greedy")) == ("success", "as submitted")
+    assert "is not what was submitted, so it is refused as a damaged record" in run.log("greedy", 2)
