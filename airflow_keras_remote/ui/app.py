@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Path
 from fastapi.responses import HTMLResponse, Response
 
-from airflow_keras_remote._airflow.internals import logged_in_user, readable_dag_ids, stored_connection_ids
+from airflow_keras_remote._airflow.internals import logged_in_user, readable_dag_ids
+from airflow_keras_remote._airflow.known_connections import known_connections
 from airflow_keras_remote._airflow.services import AirflowServices
-from airflow_keras_remote.errors import ConfigurationError, KerasRemoteError
-from airflow_keras_remote.hooks.keras_remote import KerasRemoteHook
+from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.metrics.history import MetricHistory
 from airflow_keras_remote.runtime.store import StoreError
-from airflow_keras_remote.spec.target import DEFAULT_CONN_ID, Target
+from airflow_keras_remote.spec.target import Target
 from airflow_keras_remote.ui import page
 from airflow_keras_remote.ui.paths import airflow_path
 
@@ -61,18 +60,8 @@ def _json(value: object) -> Response:
 
 
 def _targets() -> dict[str, Target]:
-    """One connection for each store. Those in a secrets backend cannot be listed, but the default can be tried."""
-    stored = stored_connection_ids(KerasRemoteHook.conn_type)
-    from_env = [
-        name.removeprefix("AIRFLOW_CONN_").lower()
-        for name, value in os.environ.items()
-        if name.startswith("AIRFLOW_CONN_") and "keras_remote" in value.replace("-", "_")
-    ]
+    """One connection for each store."""
     by_storage: dict[str, tuple[str, Target]] = {}
-    for conn_id in dict.fromkeys([DEFAULT_CONN_ID, *sorted([*stored, *from_env])]):
-        try:
-            target = KerasRemoteHook(conn_id).target()
-        except ConfigurationError:
-            continue
+    for conn_id, target in known_connections().items():
         by_storage.setdefault(target.storage, (conn_id, target))
     return dict(by_storage.values())
