@@ -12,13 +12,21 @@ import os
 import sys
 import time
 
-from airflow_keras_remote._airflow.internals import use_database_outside_tasks
+from airflow_keras_remote._airflow.internals import run_state_from_the_database, use_database_outside_tasks
 from airflow_keras_remote._airflow.known_connections import known_connections
 from airflow_keras_remote._airflow.runs import RunsFromTheDatabase
 from airflow_keras_remote._airflow.services import AirflowServices
 from airflow_keras_remote.lifecycle.garbage import collect
+from airflow_keras_remote.state.records import Owner
 
 _log = logging.getLogger("airflow_keras_remote.sweeper")
+
+
+class _Runs(RunsFromTheDatabase):
+    def has_ended(self, owner: Owner) -> bool | None:
+        """A run may succeed by submitting a job that it never follows. There, only its tasks' states count."""
+        succeeded = run_state_from_the_database(owner.dag_id, owner.run_id) == "success"
+        return False if succeeded else super().has_ended(owner)
 
 
 class Sweeper:
@@ -30,7 +38,7 @@ class Sweeper:
         lines = []
         for conn_id, target in known_connections().items():
             try:
-                rows = collect(target, self._services, RunsFromTheDatabase(), None, dry_run=False)
+                rows = collect(target, self._services, _Runs(), None, dry_run=False)
                 lines += ["{action} the {kind} {name}: {reason}.".format(**row) for row in rows]
             except Exception as error:
                 lines.append(f"The jobs of {conn_id} cannot be looked at: {error}")

@@ -39,8 +39,13 @@ def test_marked_timed_out_and_deleted_tasks_lose_their_jobs_and_slots_and_a_retr
 
         with DAG(dag.dag_id + "_late", dagrun_timeout=timedelta(seconds=45), default_args=dag.default_args):
             RunAcceleratorJobOperator(task_id="late", deferrable=True, **probe("late"))
+
+        with DAG(dag.dag_id + "_unfollowed", default_args=dag.default_args):
+            SubmitAcceleratorJobOperator(task_id="submit", **probe("unfollowed"))
     """)
     run, late = airflow.trigger(local_dags.dag_id, "a"), airflow.trigger(f"{local_dags.dag_id}_late", "a")
+    assert airflow.trigger(f"{local_dags.dag_id}_unfollowed", "a").ends() == "success"
+    (unfollowed := Probe(local_dags.shared, "unfollowed_a")).has_begun()
     probes = {name: Probe(local_dags.shared, f"{name}_a") for name in ("capped", "green", "killed", "late")}
     for probe in probes.values():
         probe.has_begun()
@@ -54,7 +59,8 @@ def test_marked_timed_out_and_deleted_tasks_lose_their_jobs_and_slots_and_a_retr
     run.logs("killed", "This is a retry")
     probes["killed"].order()
     run.reaches("killed", "success")
-    assert len(probes["killed"].runs) == 1
+    assert (len(probes["killed"].runs), unfollowed.is_alive()) == (1, True)
+    unfollowed.order()
 
     # It can begin only with the slot that the first run's job held.
     deleted = airflow.trigger(local_dags.dag_id, "b")
