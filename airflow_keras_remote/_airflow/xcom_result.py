@@ -12,21 +12,21 @@ from airflow_keras_remote.runtime.values import MAX_PLAIN_BYTES, is_reference
 from airflow_keras_remote.state.results import references_in
 
 
-def has_only_jobs_downstream(task: Any) -> bool:
-    """Whether there are tasks after this one, and all are jobs that take its result whole. A teardown takes none."""
-    after = [each for each in task.downstream_list if not each.is_teardown]
-    are_jobs = (getattr(getattr(each, "operator_class", None), "opens_references", False) for each in after)
-    return bool(after) and all(are_jobs) and not is_expanded_over(task)
+def _takes_references(task: Any) -> bool:
+    """Whether it is a job that gets results as arguments, and not through a template."""
+    is_job = getattr(task.operator_class, "opens_references", False)
+    return is_job and not any("xcom_pull" in repr(getattr(task, name, "")) for name in task.template_fields)
 
 
-def check_references(task: Any, result: Any, log: Callable[[str], None]) -> None:
+def check_references(task: Any, map_index: int | None, result: Any, log: Callable[[str], None]) -> None:
     """Raise where a reference would be taken for something else. Running the job again would change nothing."""
     references = list(references_in(result))
     if not references:
         return
     too_large = next((each for each in references if each.get("plain") == "too_large"), None)
-    expanded = is_reference(result) and is_expanded_over(task)
-    read_by_tasks = any(not each.is_teardown for each in task.downstream_list) and not has_only_jobs_downstream(task)
+    # What follows a mapped task is expanded over its map indexes, and not over one's result.
+    expanded = is_reference(result) and map_index in (None, -1) and is_expanded_over(task)
+    read_by_tasks = not all(each.is_teardown or _takes_references(each) for each in task.downstream_list)
     if too_large and read_by_tasks:
         raise AirflowFailException(
             f"The result holds a {too_large.get('type')} that is over the {MAX_PLAIN_BYTES >> 20} MB which go into "
@@ -39,6 +39,6 @@ def check_references(task: Any, result: Any, log: Callable[[str], None]) -> None
             f"{use} of plain values, and the result is a {result.get('type')} that stays on the store, at "
             f"{result['uri']}. Return plain values, such as paths or array.tolist()."
         )
-    if read_by_tasks:
+    if read_by_tasks or too_large:
         kinds = ", ".join(sorted({str(each.get("type")) for each in references}))
         log(f"The result's objects ({kinds}) stay on the store. In an ordinary task, open them with load_result().")

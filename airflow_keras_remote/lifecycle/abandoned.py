@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import Protocol
 
 from airflow_keras_remote.lifecycle.decide import Wait
@@ -34,20 +35,26 @@ def is_abandoned(history: History, runs: Runs) -> bool:
     attempt = history.latest
     assert attempt
     owner = history.rounds[attempt.launch.round].owner
-    tasks = {owner.task_id, *(each.task_id for each in attempt.followed)}
+    followers = {
+        each.task or replace(owner, task_id=each.task_id): each.to_the_end
+        for earlier in history.attempts_of(attempt.launch.round)
+        for each in earlier.followed
+    }
     ended = runs.has_ended(owner)
-    if ended is None:
+    if ended is None or any(task.is_client for task in followers):
         return time.time() > attempt.launch.end_by
-    if ended:
-        # In a run that is over nothing is retried or resumed.
-        return all(runs.state(owner, task_id) != "running" for task_id in tasks)
-    if any(runs.is_active(owner, task_id) for task_id in tasks):
+    if any(_will_go_on(task, runs) for task in {owner, *followers}):
         return False
     # With no state it was cleared or deleted. A submit that has succeeded has steps still to come.
-    if runs.state(owner, owner.task_id) in (*_GIVEN_UP, None):
+    if ended or runs.state(owner, owner.task_id) in (*_GIVEN_UP, None):
         return True
-    to_the_end = {each.task_id for each in attempt.followed if each.to_the_end}
-    return any(runs.state(owner, task_id) in (*_GIVEN_UP, "success") for task_id in to_the_end)
+    to_the_end = (task for task, is_last_step in followers.items() if is_last_step)
+    return any(runs.state(task, task.task_id) in (*_GIVEN_UP, "success") for task in to_the_end)
+
+
+def _will_go_on(task: Owner, runs: Runs) -> bool:
+    """In a run that is over, nothing is retried or resumed."""
+    return runs.state(task, task.task_id) == "running" if runs.has_ended(task) else runs.is_active(task, task.task_id)
 
 
 def client_job_is_over(history: History, now: float) -> bool:

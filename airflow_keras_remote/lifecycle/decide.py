@@ -16,7 +16,7 @@ from airflow_keras_remote.runtime.protocol import MAIN_PACKAGES
 from airflow_keras_remote.spec.manifest import pods_to_start
 from airflow_keras_remote.spec.options import JobSpec
 from airflow_keras_remote.state.history import Attempt, History
-from airflow_keras_remote.state.records import Outcome, Submitter, TaskTry
+from airflow_keras_remote.state.records import Outcome, Owner, Submitter, TaskTry
 
 # A pod that outstays its grace period by this much is on a dead node or held by a finalizer. It runs nothing.
 _OVERDUE_SECONDS = 5
@@ -36,6 +36,8 @@ class Caller:
     goal: Goal
     deadline: float | None = None
     role: Role = "drive"
+    task: Owner | None = None
+    """Its task instance, which need not be of the owner's DAG run or map index."""
 
 
 @dataclass(frozen=True)

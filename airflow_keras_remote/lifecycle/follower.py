@@ -70,12 +70,8 @@ class Follower:
                     self.job.stop_without_records()
                 raise
 
-    def finish(self, for_jobs_only: bool = False) -> Any:
-        """
-        Return the job's result, where the caller waited for one, or raise its failure.
-
-        :param for_jobs_only: Only other jobs will get it, and they open a reference as the very value.
-        """
+    def finish(self) -> Any:
+        """Return the job's result, where the caller waited for one, or raise its failure."""
         assert self.ending, "poll until there is an ending"
         if isinstance(self.ending, Superseded):
             raise JobCancelledError("The job was submitted again, so this round is over. Clear this task to follow it.")
@@ -89,7 +85,7 @@ class Follower:
             raise job_error(workload, attempt, self.ending.outcome)
         if self.caller.goal != "finished" or self.skipped:
             return None
-        return retry_outages(lambda: self.job.result(attempt, for_jobs_only), self._log)
+        return retry_outages(lambda: self.job.result(attempt), self._log)
 
     def stop_job(self, kind: OutcomeKind, cause: str) -> None:
         with self._polling:

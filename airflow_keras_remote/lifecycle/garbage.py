@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -14,6 +14,7 @@ from airflow_keras_remote.lifecycle.abandoned import Runs, client_job_is_over, h
 from airflow_keras_remote.lifecycle.backend import JobServices, Listed
 from airflow_keras_remote.lifecycle.decide import Caller
 from airflow_keras_remote.lifecycle.job import Job
+from airflow_keras_remote.lifecycle.trust import stop_by_name
 from airflow_keras_remote.packaging.data import DATA, USED, last_used
 from airflow_keras_remote.runtime.store import Store, StoreError
 from airflow_keras_remote.spec.target import Target
@@ -63,7 +64,8 @@ def collect(
     storage = services.store(target)
     # The cluster before the store: a workload's record is older than it, so none can seem to lack one.
     workloads = services.backend(target).workloads()
-    names = None
+    # With workloads to its name, a store that looks empty is one that is not mounted here.
+    storage, names = storage.in_use() if workloads else storage, None
     if retention is None:
         in_the_folder = catalog.live_job_names(storage) if storage.is_local else []
         names = sorted({*in_the_folder, *(each.job_name for each in workloads if not each.is_proxy)})
@@ -75,15 +77,15 @@ def collect(
             unreadable[name] = f"{storage.uri(job_folder(name))} is damaged: it names another owner"
             del histories[name]
     found = [Garbage("job", name, problem, None) for name, problem in unreadable.items()]
-    found += _abandoned_jobs(histories, target, services, runs)
-    found += _stray_workloads(workloads, histories, unreadable, runs)
+    found += _abandoned_jobs(histories, {each.job_name for each in workloads}, target, services, runs)
+    found += _stray_workloads(workloads, histories, runs)
     if retention is not None:
         found += _old_files(storage, histories, bool(unreadable), runs, retention)
     return list(map(remove, found))
 
 
 def _abandoned_jobs(
-    histories: dict[str, History], target: Target, services: JobServices, runs: Runs
+    histories: dict[str, History], listed: set[str], target: Target, services: JobServices, runs: Runs
 ) -> Iterator[Garbage]:
     for name, history in histories.items():
         if not history.latest or not catalog.is_live(history):
@@ -94,6 +96,9 @@ def _abandoned_jobs(
         # Several connections may share a store, and each sees to its own cluster.
         both_local = target.backend == "local" == history.rounds[history.latest.launch.round].place.backend
         if not both_local and history.latest.launch.site != services.backend(target).location:
+            if name in listed:
+                stop = partial(stop_by_name, name, target, services, time.time())
+                yield Garbage("job", name, "nobody wants it, and its record names another cluster", stop)
             continue
         job = Job(catalog.context_at(target, name, history), services, lambda _: None)
         if owner.is_client:
@@ -102,16 +107,16 @@ def _abandoned_jobs(
             yield Garbage("job", name, f"its task {owner.task_id} has ended", partial(_stop, job, runs))
 
 
-def _stray_workloads(
-    workloads: list[Listed], histories: dict[str, History], unreadable: Collection[str], runs: Runs
-) -> Iterator[Garbage]:
+def _stray_workloads(workloads: list[Listed], histories: dict[str, History], runs: Runs) -> Iterator[Garbage]:
     live = {each.latest.launch.workload for each in histories.values() if each.latest and catalog.is_live(each)}
     for workload in workloads:
         owner = workload.owner
         if workload.is_proxy:
             if workload.has_ended or runs.has_ended(owner):
                 yield Garbage("proxy", workload.name, "it has expired, or its DAG run is over", workload.delete)
-        elif workload.name in live or (owner.is_client and workload.job_name in unreadable):
+        elif workload.name in live or (
+            owner.is_client and workload.job_name not in histories and not workload.has_ended
+        ):
             continue
         elif has_ended(owner, runs) or runs.state(owner, owner.task_id) in ("failed", "skipped"):
             yield Garbage("workload", workload.name, "no live job has it", workload.delete)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
-from airflow_keras_remote.errors import ConfigurationError, UnavailableError
+from airflow_keras_remote.errors import ConfigurationError, DamagedRecordError, UnavailableError
 from airflow_keras_remote.lifecycle.backend import Backend, JobServices, Observation, Pod, Workload, WorkloadRefused
 from airflow_keras_remote.lifecycle.decide import (
     STOP_TIMEOUT_SECONDS,
@@ -41,6 +41,8 @@ from airflow_keras_remote.state.slots import claim_slot
 
 _BUSY_POLL_SECONDS = 1.0
 _POLLS_BETWEEN_CLAIMS = 5
+# In a row, with no wait between them. A whole attempt takes about ten.
+_MOST_STEPS = 1000
 
 
 class Job:
@@ -69,9 +71,12 @@ class Job:
 
     def advance(self, caller: Caller) -> Wait | Ending:
         """Take steps until there is nothing to do but wait, or the caller is finished."""
-        while not isinstance(step := self.step(caller), Wait | Ending):
-            pass
-        return step
+        for _ in range(_MOST_STEPS):
+            if isinstance(step := self.step(caller), Wait | Ending):
+                return step
+        raise DamagedRecordError(
+            f"The records at {self.store.uri()} are damaged: no step changes them. Clear the task."
+        )
 
     def step(self, caller: Caller) -> Step:
         """Decide on one step, and take it."""
@@ -101,10 +106,10 @@ class Job:
         check_records(self.history, self.context, self.store.uri())
         return self.history
 
-    def result(self, attempt: Attempt, for_jobs_only: bool = False) -> Any:
+    def result(self, attempt: Attempt) -> Any:
         if self.history.rounds[self.context.round].spec.work != "function":
             return None
-        return read_result(self.store, attempt.launch, self._log, for_jobs_only)
+        return read_result(self.store, attempt.launch, self._log)
 
     def stop_without_records(self) -> None:
         stop_by_name(self.context.name, self.context.place, self._services, self._clock())
@@ -242,7 +247,7 @@ class Job:
                 self._ledger.add(
                     attempt.launch.serial,
                     "followed",
-                    Following(**asdict(caller.by), to_the_end=caller.goal == "finished"),
+                    Following(**asdict(caller.by), to_the_end=caller.goal == "finished", task=caller.task),
                 )
             case Note(attempt, "running"):
                 self._ledger.add(attempt.launch.serial, "running", Moment(self._clock()))

@@ -22,7 +22,7 @@ from airflow_keras_remote._airflow import task_context
 from airflow_keras_remote._airflow.internals import is_under_test
 from airflow_keras_remote._airflow.interruptible import InterruptibleOperator, Killed
 from airflow_keras_remote._airflow.task_state import reason_to_stop
-from airflow_keras_remote._airflow.xcom_result import check_references, has_only_jobs_downstream
+from airflow_keras_remote._airflow.xcom_result import check_references
 from airflow_keras_remote.data import Artifact, Data
 from airflow_keras_remote.errors import JobError
 from airflow_keras_remote.lifecycle.decide import Caller, Goal
@@ -32,7 +32,7 @@ from airflow_keras_remote.operators.links import JOB_LINKS, show_job_links
 from airflow_keras_remote.runtime.plain import plain_float
 from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.records import OutcomeKind
+from airflow_keras_remote.state.records import OutcomeKind, Owner
 
 OUTPUT_URI_KEY = "keras_remote_output_uri"
 # A job that has ended, or is about to, is spared the trip to the triggerer.
@@ -82,7 +82,9 @@ class FollowingOperator(InterruptibleOperator):
         return self._finish(context, follower)
 
     def _caller(self, context: Context, deadline: float | None) -> Caller:
-        return Caller(task_context.task_try(context), self._goal, deadline)
+        # A test's task has no state to go by, so its job is left alone as a Client's is.
+        task = Owner.of_client("test") if is_under_test() else task_context.owner(context)
+        return Caller(task_context.task_try(context), self._goal, deadline, task=task)
 
     def _follower(self, context: Context, job: object, deadline: float | None) -> Follower:
         caller = self._caller(context, deadline)
@@ -130,7 +132,7 @@ class FollowingOperator(InterruptibleOperator):
         if self._goal == "finished" and (output_uri := follower.output_uri):
             context["ti"].xcom_push(key=OUTPUT_URI_KEY, value=output_uri)
         try:
-            result = follower.finish(has_only_jobs_downstream(self))
+            result = follower.finish()
         except JobError as error:
             # Airflow folds a traceback away. This is the line that people came to read.
             self.log.error("%s", error)
@@ -142,7 +144,7 @@ class FollowingOperator(InterruptibleOperator):
         if self._goal == "finished" and self.outlets:
             retry_outages(lambda: self._describe_outlets(context, follower), self._log_line)
         if self.do_xcom_push:
-            check_references(self, result, self._log_line)
+            check_references(self, context["ti"].map_index, result, self._log_line)
         return result
 
     def _describe_outlets(self, context: Context, follower: Follower) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import datetime
 import decimal
 import enum
-import math
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -28,7 +27,6 @@ _MAX_DEPTH = 32
 # An array is an object, and only a small one is taken for the numbers in it.
 _MAX_ARRAY_BYTES = 48 * 1024
 _AS_TEXT: dict[type, Callable[[str], Any]] = {
-    datetime.datetime: datetime.datetime.fromisoformat,
     datetime.date: datetime.date.fromisoformat,
     decimal.Decimal: decimal.Decimal,
     uuid.UUID: uuid.UUID,
@@ -36,6 +34,7 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
     **{kind.__name__: parse for kind, parse in _AS_TEXT.items()},
+    "datetime": lambda parts: _in_zone(*parts),
     "timedelta": lambda parts: datetime.timedelta(*parts),
 }
 
@@ -45,10 +44,7 @@ class TooLarge(NotPlain):
 
 
 class ExactForm:
-    """:ivar changed: XCom will not carry it unchanged: it has a key that is no string, a NaN, or an array."""
-
     def __init__(self, value: Any, max_bytes: int) -> None:
-        self.changed = False
         self._budget = max_bytes
         self.json = self._convert(value, 0)
 
@@ -62,7 +58,6 @@ class ExactForm:
         if value is None or type(value) is bool or (type(value) is int and value.bit_length() <= 4096):
             return value
         if isinstance(value, float):
-            self.changed |= not math.isfinite(value)
             return plain_float(float(value))
         if isinstance(value, str) and not UNSTORABLE_TEXT.search(value):
             return str(value)
@@ -72,12 +67,13 @@ class ExactForm:
             if isinstance(value, kind):
                 items = [self._convert(item, depth + 1) for item in value]
                 return items if kind is list else {TAG: [kind.__name__, items]}
+        if isinstance(value, datetime.datetime):
+            return {TAG: ["datetime", [value.isoformat(), getattr(value.tzinfo, "key", None)]]}
         if type(value) in _AS_TEXT:
             return {TAG: [type(value).__name__, str(value)]}
         if type(value) is datetime.timedelta:
             return {TAG: ["timedelta", [value.days, value.seconds, value.microseconds]]}
-        self.changed, plain = True, make_plain(value, _MAX_ARRAY_BYTES)
-        return self._convert(plain, depth)
+        return self._convert(make_plain(value, _MAX_ARRAY_BYTES), depth)
 
     def _convert_mapping(self, value: Mapping[Any, Any], depth: int) -> Any:
         # XCom turns each key into text.
@@ -87,8 +83,15 @@ class ExactForm:
         pairs = [(self._convert(key, depth + 1), self._convert(item, depth + 1)) for key, item in value.items()]
         if all(type(key) is str for key in value):
             return dict(pairs)
-        self.changed = True
         return {TAG: ["dict", pairs]}
+
+
+def _in_zone(text: str, zone: str | None) -> datetime.datetime:
+    """XCom carries a zone by its name, so a bare offset gives way to UTC."""
+    import zoneinfo
+
+    moment = datetime.datetime.fromisoformat(text)
+    return moment.astimezone(zoneinfo.ZoneInfo(zone or "UTC")) if moment.tzinfo else moment
 
 
 def from_exact_form(fields: dict[str, Any]) -> Any:

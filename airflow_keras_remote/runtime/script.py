@@ -44,6 +44,12 @@ class Script:
         """:param how: Such as "exited with code 3"."""
         with contextlib.suppress(OSError, ValueError, IndexError):
             number = int(Path(f"{self._path}.line").read_text())
-            line = self._text.split("\n")[number - 1].strip()
-            return f"Line {number} of the script {how}: {line}"
+            lines, first = self._text.split("\n"), number
+            # Bash may name any line of a command that is continued with backslashes.
+            while first > 1 and lines[first - 2].endswith("\\"):
+                first -= 1
+            while lines[number - 1].endswith("\\"):
+                number += 1
+            command = " ".join(line.removesuffix("\\").strip() for line in lines[first - 1 : number])
+            return f"Line {first} of the script {how}: {command}"
         return f"The script {how}."

@@ -129,7 +129,7 @@ class ResultWriter:
         if len(data := json.dumps(form.json, separators=(",", ":")).encode()) > MAX_PLAIN_BYTES:
             return "too_large"
         self._store.write(name, data)
-        return "changed" if form.changed else "exact"
+        return "exact"
 
 
 def _plain_keys(mapping: Mapping[Any, Any]) -> list[str] | None:

@@ -27,13 +27,18 @@ class Ledger:
         self.store = store
         self._records = store.at(RECORDS)
         self._files: dict[str, RecordFile] = {}
+        self._sound_texts: dict[str, str] = {}
 
     def load(self) -> History:
-        files = [self._read(file) for file in map(RecordFile.named, self._records.keys()) if file]
+        files = self._list()
+        if _without_a_round(files):
+            # A listing is no snapshot: it can show a record and miss the slightly older one that it belongs to.
+            files = self._with_gaps_named(self._list())
         history = History(size=sum(file.record is not None for file in files))
         history.damaged = {self._records.uri(file.name): file.problem for file in files if file.problem}
         copies = [file.record for file in files if isinstance(file.record, Created)]
         files = [self._restored(file, copies) for file in files]
+        self._sound_texts = {file.name: file.text for file in files if file.text}
 
         attempts: dict[int, Attempt] = {}
         for file in sorted(files, key=lambda file: (file.scope != "round", file.kind != "launch")):
@@ -42,14 +47,13 @@ class Ledger:
                 history.unknown_fields[file.number] = list(file.unknown_fields)
             elif file.kind == "cancelled":
                 history.cancelled_rounds.add(file.number)
-            # A listing is no snapshot: it can show a record and miss the slightly older one that it belongs to.
             elif file.kind == "launch" and file.record and file.record.round in history.rounds:
                 attempts[file.number] = Attempt(file.record)
             elif file.scope == "attempt" and file.number in attempts:
                 _fill(attempts[file.number], file, self._records.uri)
         history.attempts = [_with_blame(attempts[serial]) for serial in sorted(attempts)]
 
-        launched_rounds = [file.record.round for file in files if file.kind == "launch" and file.record]
+        launched_rounds = [file.record.round for file in self._files.values() if file.kind == "launch" and file.record]
         history.highest_round = max([0, *launched_rounds, *(file.number for file in files if file.scope == "round")])
         history.highest_serial = max([0, *(file.number for file in files if file.scope == "attempt")])
         needed_from = {"opened": max(history.rounds, default=0), "launch": history.next_serial}
@@ -79,10 +83,24 @@ class Ledger:
 
     def add_created(self, attempt: Attempt, at: float) -> None:
         names = (f"round-{attempt.launch.round}.opened.json", f"attempt-{attempt.launch.serial}.launch.json")
-        opened, launch = (self._files[name].text for name in names)
+        opened, launch = (self._sound_texts.get(name, "") for name in names)
         # A manifest can be large, and the copy must stay small enough to be read.
         opened = opened if len(opened) < MAX_RECORD_BYTES // 4 else ""
         self.add(attempt.launch.serial, "created", Created(at, opened, launch))
+
+    def _list(self) -> list[RecordFile]:
+        return [self._read(file) for file in map(RecordFile.named, self._records.keys()) if file]
+
+    def _with_gaps_named(self, files: list[RecordFile]) -> list[RecordFile]:
+        """A launch whose round is not there may still be running. Either record may be what is wrong."""
+        copied = [each.record.launch for each in files if isinstance(each.record, Created)]
+        for launch in _without_a_round(files):
+            if launch.text in copied and (opened := RecordFile.named(f"round-{launch.record.round}.opened.json")):
+                files.append(replace(opened, problem=f"{self._records.uri(opened.name)} is missing."))
+            else:
+                problem = f"{self._records.uri(launch.name)} is damaged, or the record of its round is missing."
+                files[files.index(launch)] = replace(launch, record=None, problem=problem)
+        return files
 
     def _read(self, file: RecordFile) -> RecordFile:
         if file.name not in self._files or self._files[file.name].problem:
@@ -96,6 +114,11 @@ class Ledger:
         texts = (each.round if file.kind == "opened" else each.launch for each in copies)
         candidates = (file.holding(text.encode(errors="replace"), self._records.uri(file.name)) for text in texts)
         return next((each for each in candidates if each.record), file)
+
+
+def _without_a_round(files: list[RecordFile]) -> list[RecordFile]:
+    rounds = {file.number for file in files if file.kind == "opened"}
+    return [file for file in files if file.kind == "launch" and file.record and file.record.round not in rounds]
 
 
 def _fill(attempt: Attempt, file: RecordFile, uri: Callable[[str], str]) -> None:

@@ -54,6 +54,7 @@ class Following:
     try_number: int
     max_tries: int
     to_the_end: bool = False
+    task: Owner | None = None
 
     @property
     def by(self) -> TaskTry:

@@ -21,14 +21,10 @@ _MAX_DEPTH = 48
 _DAMAGE = (NotAFile, ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError)
 
 
-def read_result(store: Store, launch: Launch, log: Callable[[str], None], for_jobs_only: bool = False) -> Any:
-    """
-    Return the result with its plain parts as values, whatever their size, and its objects as references.
-
-    :param for_jobs_only: A part that XCom would change stays a reference too.
-    """
+def read_result(store: Store, launch: Launch, log: Callable[[str], None]) -> Any:
+    """Return the result with its plain parts as values, whatever their size, and its objects as references."""
     keys = AttemptKeys(launch.serial)
-    values = _Values(store.at(keys.values), ("exact",) if for_jobs_only else ("exact", "changed"))
+    values = _Values(store.at(keys.values))
     try:
         stored = json.loads(store.read(keys.result, _MAX_RESULT_BYTES) or b"")
         if stored.get("workload", launch.workload) != launch.workload:
@@ -62,10 +58,9 @@ def _make_tuple(holder: Any, path: list[Any]) -> None:
 
 
 class _Values:
-    def __init__(self, store: Store, opened: tuple[str, ...]) -> None:
+    def __init__(self, store: Store) -> None:
         self.not_finite = False
         self._store = store
-        self._opened = opened
         self._budget = MAX_PLAIN_BYTES
 
     def resolve(self, value: Any, depth: int = 0) -> Any:
@@ -100,7 +95,7 @@ class _Values:
                 "so it is refused. Return the object itself, or write a file to output_dir."
             )
         kept = {key: self.resolve(item, depth + 1) for key, item in reference.items() if self._checked_key(key)}
-        if reference.get("plain") not in self._opened:
+        if reference.get("plain") != "exact":
             return kept
         data = self._store.read(name.replace(".pkl", ".json"), self._budget + 1) or b""
         if len(data) > self._budget:

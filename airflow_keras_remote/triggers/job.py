@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from airflow_keras_remote._airflow.services import AirflowServices
@@ -11,7 +12,7 @@ from airflow_keras_remote.lifecycle.decide import Caller
 from airflow_keras_remote.lifecycle.follower import Follower
 from airflow_keras_remote.spec.values import LogHosts
 from airflow_keras_remote.state.context import JobContext
-from airflow_keras_remote.state.records import TaskTry
+from airflow_keras_remote.state.records import Owner, TaskTry
 from airflow_keras_remote.triggers.base import WaitingTrigger
 from airflow_keras_remote.triggers.threads import in_thread
 
@@ -44,6 +45,8 @@ class JobTrigger(WaitingTrigger):
     def _follow(self) -> Follower:
         if self._follower is None:
             caller = Caller(TaskTry(**self.caller["by"]), self.caller["goal"], self.caller["deadline"])
+            if task := self.caller.get("task"):
+                caller = replace(caller, task=Owner(**task))
             context = JobContext.from_dict(self.job)
             self._follower = Follower(context, caller, AirflowServices(), self._log_line, self.log_hosts)
         return self._follower

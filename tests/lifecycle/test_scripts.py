@@ -22,6 +22,7 @@ def run(jobs, script, **options):
         (["echo a", f"{FAIL} | tee /dev/null", "echo uploaded"], 2, f"{FAIL} | tee /dev/null"),
         (f"\r\n  step() {{\r\n    {FAIL}\r\n  }}\r\n  step\r\n  echo uploaded\r\n", 2, FAIL),
         (["set +e -u", "false", "trap 'echo bye' EXIT", "exit 3"], 4, "exit 3"),
+        (["true", "python3 \\", "  -c 'exit(3)'"], 2, "python3 -c 'exit(3)'"),
         (["false || true", f"x=$({FAIL})", "echo uploaded"], 2, f"x=$({FAIL})"),
         (["true", "source <(echo; echo; echo '(exit 3)')"], 2, "source <(echo; echo; echo '(exit 3)')"),
     ],

@@ -80,6 +80,26 @@ def test_a_launch_cannot_name_another_workload(local):
     probe.stops()
 
 
+@pytest.mark.parametrize("has_copy", [True, False])
+@pytest.mark.parametrize("damage", ["the round is deleted", "the launch names another round"])
+def test_a_launch_that_has_lost_its_round_never_runs_beside_a_second(local, damage, has_copy):
+    follower, probe = running(local)
+    local.followers.clear()
+    records = local.shared / "jobs" / follower.job.context.name / "records"
+    if not has_copy:
+        (records / "attempt-1.created.json").unlink()
+    if "deleted" in damage:
+        (records / "round-1.opened.json").unlink()
+    else:
+        edit(local, "attempt-1.launch", lambda launch: launch.update(round=7))
+    as_try(local, 2, 0, False)
+    retry = local.submit(lambda: "afresh")
+    if has_copy:
+        probe.order()
+    probe.stops()
+    assert local.finish(retry) == ("v1 attempt 1 fresh" if has_copy else "afresh")
+
+
 def test_a_round_with_an_option_of_a_later_release_is_followed_but_not_launched(local):
     follower, probe = running(local)
     edit(local, "round-1.opened", lambda opened: opened["spec"].update(fallback=["spot"], unused=None))

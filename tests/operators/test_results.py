@@ -15,7 +15,7 @@ from tests.support.jobs import keras_environment
 
 pytestmark = pytest.mark.xdist_group("results")
 HEADER = f"""{PRELUDE}
-import datetime, decimal, hashlib, sys, uuid
+import datetime, decimal, sys, zoneinfo
 from airflow_keras_remote import Benchmark, Data, Profile, StageJob
 dag = DAG(pathlib.Path(__file__).stem, default_args=dict(image=Image(["scikit-learn"]), retry_delay=timedelta(0)))
 """
@@ -64,6 +64,7 @@ def test_plain_results_of_any_shape_and_size_arrive_as_under_task(sandbox):
                 "by_rate": {0.1: 0.9},
                 "labels": {"cat"},
                 "when": [datetime.date(2026, 1, 2), timedelta(days=1, microseconds=1)],
+                "zoned": datetime.datetime(2026, 7, 1, tzinfo=zoneinfo.ZoneInfo("Europe/Paris")),
                 "exact": decimal.Decimal("0.10"),
             }
 
@@ -113,6 +114,8 @@ def test_what_cannot_arrive_fails_clearly_and_an_exit_code_skips(sandbox):
             use.override(task_id="mapped").expand(value=task.keras_remote(array, retries=1)())
             use(task.keras_remote(lambda: "x" * (65 << 20), task_id="huge")())
             keys(task.keras_remote(lambda: {0.5: 1}, task_id="rates")())
+            objects = task.keras_remote(lambda n: range(n), task_id="objects").expand(n=[1])
+            keys.override(task_id="swept").expand(scores=objects)
             path = task.keras_remote(lambda: "relative/path", task_id="path")()
             RunAcceleratorJobOperator(task_id="named", command="true", inputs={"A": Data(path)})
             AcceleratorJobGroup("group", script="exit 99", skip_on_exit_code=99) >> use.override(task_id="after")(1)
@@ -130,7 +133,7 @@ def test_what_cannot_arrive_fails_clearly_and_an_exit_code_skips(sandbox):
     ):
         assert text in output
     xcoms = sandbox.xcoms("refusals")
-    assert xcoms["keys"]["return_value"] == [0.5]
+    assert (xcoms["keys"]["return_value"], states["swept[0]"]) == (["0.5"], "success")
     assert [each["status"] for each in xcoms["stage"]["return_value"].values()] == ["skipped", "success"]
 
 
