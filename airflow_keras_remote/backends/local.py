@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -18,6 +19,7 @@ from airflow_keras_remote.images.host_environment import make_host_environment
 from airflow_keras_remote.lifecycle.backend import Backend, Observation, Workload, WorkloadRefused, for_rehearsal
 from airflow_keras_remote.packaging.runner_zip import runner_zip
 from airflow_keras_remote.runtime.protocol import encode
+from airflow_keras_remote.runtime.store import NotAFile
 from airflow_keras_remote.spec.options import JobSpec
 
 # A job sees no more of the worker's environment than it needs to reach the network. Airflow's is full of secrets.
@@ -91,8 +93,9 @@ class LocalBackend(Backend):
 def _assign(workload: Workload, processes: HostProcesses) -> str:
     """Write the hosts' assignment, and return their coordinator's address, which the first writer chooses."""
     coordinator = f"127.0.0.1:{free_port()}"
-    if processes.state.create("assignment.json", encode(workload.assignment(coordinator))):
-        return coordinator
+    with contextlib.suppress(NotAFile):
+        if processes.state.create("assignment.json", encode(workload.assignment(coordinator))):
+            return coordinator
     stored = processes.read("assignment.json") or b""
     found = re.search(rb'"coordinator": "(127\.0\.0\.1:\d+)"', stored)
     if not found or stored != encode(workload.assignment(found[1].decode())):

@@ -55,7 +55,8 @@ def test_kueue_refuses_holds_preempts_and_deactivates(kubernetes, kubectl, clust
 
         kueue.used_by_others, kueue.preempts = PODS, True
         kubernetes.poll_until(follower, "insufficient unused quota for pods in flavor default, 1 more needed")
-        name = kubectl("get", "workloads", "-o", "name").strip()
+        # Those of the earlier jobs stay until the garbage collector has heard of this new kind.
+        (name,) = (each for each in kubectl("get", "workloads", "-o", "name").split() if "kr-train" in each)
         kubectl("patch", name, "--type=merge", "-p", '{"spec": {"active": false}}')
         with pytest.raises(JobLostError, match=r"Attempt 1 was lost: Its Kueue Workload \S+ was deactivated"):
             kubernetes.finish(follower)

@@ -24,7 +24,7 @@ def look_around():
 
 def measure():
     current_job().log_metrics({"loss": 0.5})
-    return {"opaque": {1}}
+    return {"opaque": range(1)}
 
 
 with DAG("ran", default_args={"image": Image(["scikit-learn"])}):
