@@ -23,7 +23,7 @@ from tests.support.waiting import eventually
 SETTINGS = {"AIRFLOW__KERAS_REMOTE__SWEEP_INTERVAL": "60"}
 STOPPED_WITHIN_SECONDS = 300
 DAG = """
-    from airflow_keras_remote.spec.options import SlotPool
+    from benchmarks.chaos_audit import CAP
 
     def work(name, kind):
         import fcntl
@@ -59,7 +59,7 @@ DAG = """
                 AcceleratorJobGroup(name, **options)
             else:
                 # The cap that a Benchmark gives its points.
-                RunAcceleratorJobOperator(task_id=name, **options)._slots = SlotPool("cap", 4) if deferrable else None
+                RunAcceleratorJobOperator(task_id=name, **options)._slots = CAP if deferrable else None
 """
 
 

@@ -1,10 +1,17 @@
 """Counts what went wrong in a chaos run, from the jobs' own diaries and from what Airflow and the cluster show."""
 
 import collections
-import json
 import re
+import tempfile
+import time
+from pathlib import Path
+
+from airflow_keras_remote.runtime.file_store import FileStore
+from airflow_keras_remote.spec.options import SlotPool
+from airflow_keras_remote.state.slots import claim_slot
 
 LINES = 15
+CAP = SlotPool("cap", 4)
 
 
 def audit(run, jobs, shared, chaos):
@@ -41,12 +48,12 @@ def audit(run, jobs, shared, chaos):
 
 
 def held_slots(storage):
-    """A slot is its last claim's, until that attempt is recorded as gone."""
-    names, held = set(storage.names()), []
-    for claim in {name.rpartition("/")[0]: name for name in storage.names("slots/")}.values():
-        with storage.open(claim)[1] as file:
-            holder = json.load(file)
-        record = f"jobs/{holder['job']}/records/attempt-{holder['serial']}"
-        if f"{record}.launch.json" in names and f"{record}.removed.json" not in names:
-            held.append(holder["job"])
-    return held
+    """Return those of the cap's slots that new jobs cannot take, in a copy of the store."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = FileStore(Path(folder))
+        for name in storage.names():
+            if name.startswith("slots/") or "/records/" in name:
+                with storage.open(name)[1] as file:
+                    (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(file.read())
+        return [f"slot-{n}" for n in range(CAP.size) if not claim_slot(copy, CAP, f"new-{n}", 1, time.time())]

@@ -39,6 +39,9 @@ class Chaos:
             self.truncated_records: 3,
         }
         (blow,) = self.chance.choices(list(weights), weights.values())
+        # Every blow would fall on the last job, which would then never end.
+        if blow != self.api_faults and len(self._jobs_in((*BUSY, None))) < 3:
+            blow = self.api_faults
         if self.done.total() == self._outage_after:
             blow = self.store_outages
         # Its victim may have ended meanwhile.

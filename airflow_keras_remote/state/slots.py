@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from airflow_keras_remote.errors import KerasRemoteError
 from airflow_keras_remote.formats import decode
-from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS, Abort, AttemptKeys, encode
+from airflow_keras_remote.runtime.protocol import STOP_GRACE_SECONDS, AttemptKeys, Moment, encode
 from airflow_keras_remote.runtime.store import NotAFile, Store
 from airflow_keras_remote.spec.options import SlotPool
 from airflow_keras_remote.state import catalog
@@ -120,8 +120,9 @@ def _is_over(storage: Store, claim: _Claim, now: float) -> bool:
     try:
         if job.exists(keys.record("removed")):
             return True
-        if abort := _read(job, keys.record("abort"), Abort):
-            stops_at = abort.at if abort.at < now + _CLOCK_SKEW_SECONDS else math.inf
+        # A preemption or a success has no abort. Whoever records an outcome deletes the workload.
+        if end := _read(job, keys.record("abort"), Moment) or _read(job, keys.record("outcome"), Moment):
+            stops_at = end.at if end.at < now + _CLOCK_SKEW_SECONDS else math.inf
     except (_Damaged, NotAFile):
         pass
     try:

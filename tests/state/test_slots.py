@@ -34,6 +34,14 @@ def remove_the_job(root):
     shutil.copy(STORED / RECORDS / "attempt-1.removed.json", root / RECORDS)
 
 
+def test_a_slot_comes_free_when_its_task_is_marked_just_after_a_preemption(tmp_path):
+    storage = with_a_live_job(tmp_path)
+    (tmp_path / RECORDS / "attempt-1.outcome.json").write_text(
+        json.dumps({"format": 1, "kind": "preempted", "at": NOW})
+    )
+    assert [claim_slot(storage, POOL, "next", 1, NOW + seconds) for seconds in (30, 61)] == [False, True]
+
+
 @pytest.mark.parametrize("damage", ["empty", "link", "folder"])
 def test_a_damaged_slot_is_held_for_as_long_as_its_job_lives(tmp_path, caplog, damage):
     storage, claim = with_a_live_job(tmp_path), tmp_path / CLAIM
