@@ -65,7 +65,7 @@ def collect(
     # The cluster before the store: a workload's record is older than it, so none can seem to lack one.
     workloads = services.backend(target).workloads()
     # With workloads to its name, a store that looks empty is one that is not mounted here.
-    storage, names = storage.in_use() if workloads else storage, None
+    storage, names = storage.in_use() if any(not each.is_proxy for each in workloads) else storage, None
     if retention is None:
         in_the_folder = catalog.live_job_names(storage) if storage.is_local else []
         names = sorted({*in_the_folder, *(each.job_name for each in workloads if not each.is_proxy)})

@@ -72,6 +72,10 @@ def test_marked_timed_out_and_deleted_tasks_lose_their_jobs_and_slots_and_a_retr
         lambda: sorted(filter(None, deleted.states().values())) == ["deferred", "deferred", "success", "success"]
     )
     # Airflow deletes no run that is running, but it deletes a DAG whose tasks are deferred.
+    # Its scheduler can crash if the run vanishes while it is looking at it.
+    airflow.stop("scheduler")
     airflow.api("DELETE", f"dags/{local_dags.dag_id}")
+    assert all(probe.is_alive() for probe in probes)
+    airflow.start("scheduler")
     for probe in probes:
         probe.stops()
