@@ -64,11 +64,13 @@ def collect(
     storage = services.store(target)
     # The cluster before the store: a workload's record is older than it, so none can seem to lack one.
     workloads = services.backend(target).workloads()
-    # With workloads to its name, a store that looks empty is one that is not mounted here.
-    storage, names = storage.in_use() if any(not each.is_proxy for each in workloads) else storage, None
+    listed = {each.job_name for each in workloads if not each.is_proxy}
+    if listed:
+        # With jobs to its name, a store that looks empty is one that is not mounted here.
+        storage = storage.in_use()
+    names = None
     if retention is None:
-        in_the_folder = catalog.live_job_names(storage) if storage.is_local else []
-        names = sorted({*in_the_folder, *(each.job_name for each in workloads if not each.is_proxy)})
+        names = sorted(listed.union(catalog.live_job_names(storage) if storage.is_local else ()))
     histories, unreadable = catalog.histories(storage, names)
     for name, history in list(histories.items()):
         # Otherwise a job could hide behind a task that is still running.

@@ -43,12 +43,15 @@ class TooLarge(NotPlain):
     pass
 
 
-class ExactForm:
-    def __init__(self, value: Any, max_bytes: int) -> None:
-        self._budget = max_bytes
-        self.json = self._convert(value, 0)
+def to_exact_form(value: Any, max_bytes: int) -> Any:
+    return _Converter(max_bytes).convert(value, 0)
 
-    def _convert(self, value: Any, depth: int) -> Any:
+
+class _Converter:
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+
+    def convert(self, value: Any, depth: int) -> Any:
         value = unwrap_history(value)
         self._budget -= len(value) if isinstance(value, str) else 2
         if self._budget < 0:
@@ -65,7 +68,7 @@ class ExactForm:
             return self._convert_mapping(value, depth)
         for kind in (list, tuple, set, frozenset):
             if isinstance(value, kind):
-                items = [self._convert(item, depth + 1) for item in value]
+                items = [self.convert(item, depth + 1) for item in value]
                 return items if kind is list else {TAG: [kind.__name__, items]}
         if isinstance(value, datetime.datetime):
             return {TAG: ["datetime", [value.isoformat(), getattr(value.tzinfo, "key", None)]]}
@@ -73,14 +76,14 @@ class ExactForm:
             return {TAG: [type(value).__name__, str(value)]}
         if type(value) is datetime.timedelta:
             return {TAG: ["timedelta", [value.days, value.seconds, value.microseconds]]}
-        return self._convert(make_plain(value, _MAX_ARRAY_BYTES), depth)
+        return self.convert(make_plain(value, _MAX_ARRAY_BYTES), depth)
 
     def _convert_mapping(self, value: Mapping[Any, Any], depth: int) -> Any:
         # XCom turns each key into text.
         texts = set(map(str, value))
         if len(texts) < len(value) or texts & {*RESERVED_KEYS, TAG}:
             raise NotPlain
-        pairs = [(self._convert(key, depth + 1), self._convert(item, depth + 1)) for key, item in value.items()]
+        pairs = [(self.convert(key, depth + 1), self.convert(item, depth + 1)) for key, item in value.items()]
         if all(type(key) is str for key in value):
             return dict(pairs)
         return {TAG: ["dict", pairs]}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_keras_remote.runtime.exact import ExactForm, TooLarge
+from airflow_keras_remote.runtime.exact import TooLarge, to_exact_form
 from airflow_keras_remote.runtime.keras_objects import reduce_with_custom_objects
 from airflow_keras_remote.runtime.plain import NotPlain, make_plain, plain_key, unwrap_history
 from airflow_keras_remote.runtime.protocol import FORMAT, Assignment, AttemptKeys
@@ -121,12 +121,12 @@ class ResultWriter:
     def _store_exact_form(self, value: object, name: str) -> str | None:
         """Store a plain value a second time, in a form that Airflow may open, and say how that went."""
         try:
-            form = ExactForm(value, MAX_PLAIN_BYTES)
+            form = to_exact_form(value, MAX_PLAIN_BYTES)
         except TooLarge:
             return "too_large"
         except NotPlain:
             return None
-        if len(data := json.dumps(form.json, separators=(",", ":")).encode()) > MAX_PLAIN_BYTES:
+        if len(data := json.dumps(form, separators=(",", ":")).encode()) > MAX_PLAIN_BYTES:
             return "too_large"
         self._store.write(name, data)
         return "exact"
